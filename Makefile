@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+# Python version and torch requirement, for `make matrix`.
+MATRIX ?= 3.10:torch==2.6.0 3.13:torch
+BIN := $(VENV)/bin
+# The tests start hundreds of interpreters, and each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all test-gpu lint matrix schema
+
+$(VENV)/.installed: pyproject.toml $(wildcard startup/*)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet '$(TORCH)'
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --no-compile '$(TORCH)' --requirement requirements-dev.txt
+	touch $@
+
+demo: $(VENV)/.installed
+	PROF_OPTIONS='{"start":true}' $(BIN)/python examples/train.py
+
+test: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n auto --dist loadgroup -m 'not longer' $(ARGS)
+
+test-all: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n auto --dist loadgroup $(ARGS)
+
+test-gpu: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -m gpu $(ARGS)
+
+matrix:
+	status=0; for entry in $(MATRIX); do \
+		version=$${entry%%:*}; \
+		$(MAKE) test-all PYTHON=python$$version VENV=.venv-$$version TORCH="$${entry#*:}" || status=1; \
+	done; exit $$status
+
+schema: $(VENV)/.installed
+	$(BIN)/python -m envprof.summary > docs/summary.schema.json
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict envprof
+	$(BIN)/lint-imports

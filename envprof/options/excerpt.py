@@ -1,0 +1,26 @@
+"""The user's own text and values, cut short and made safe for a message."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+
+from envprof import urls
+from envprof.messages import printable
+
+MAX_CHARS = 60
+_MOST_SEARCHED_CHARS = 4096
+
+
+def excerpt(text: str) -> str:
+    shown = printable(urls.public_within(text[:_MOST_SEARCHED_CHARS])[: MAX_CHARS + 1])
+    return shown if len(shown) <= MAX_CHARS else shown[:MAX_CHARS] + "..."
+
+
+def show(value: object) -> str:
+    """`value` as the user would write it in JSON."""
+    try:
+        return excerpt(json.dumps(value, ensure_ascii=False))
+    except (TypeError, ValueError, RecursionError):
+        # Keyword arguments can be any object.
+        return excerpt(reprlib.repr(value))
