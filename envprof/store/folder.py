@@ -1,0 +1,238 @@
+"""Where things lie in a run folder, and how they are read and written."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import itertools
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from envprof.messages import InputError
+from envprof.store import files, records
+from envprof.summary.run import FORMAT_VERSION
+
+LATEST = "latest"
+
+_T = TypeVar("_T")
+_decode_record = msgspec.json.Decoder(records.Record).decode
+
+
+@dataclass
+class Log:
+    start: records.Start
+    placement: records.Placement = field(default_factory=records.Placement)
+    numbering: records.Numbering | None = None
+    notes: list[records.Note] = field(default_factory=list)
+    windows: list[records.WindowSaved] = field(default_factory=list)
+    end: records.End | None = None
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def continued(self) -> Path:
+        """Names the run that this one's child processes went on in, as ranks of a job on several nodes."""
+        return self.path / "continued-in.txt"
+
+    def report(self, suffix: str) -> Path:
+        return self.path / f"report.{suffix}"
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.path / "processes")
+
+    def processes(self) -> list[ProcessFolder]:
+        logs = sorted(self.path.glob("processes/*/log.jsonl"))
+        return [ProcessFolder(self, log.parent.name) for log in logs]
+
+    def process(self, name: str) -> ProcessFolder:
+        return ProcessFolder(self, name)
+
+    def add_process(self, name: str) -> ProcessFolder:
+        """Makes a folder that no other process has, even one with the same name."""
+        (self.path / "processes").mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            folder = ProcessFolder(self, name if number == 1 else f"{name}.{number}")
+            with contextlib.suppress(FileExistsError):
+                folder.path.mkdir()
+                break
+        self._mark_latest()
+        return folder
+
+    def _mark_latest(self) -> None:
+        link = self.path.parent / LATEST
+        with contextlib.suppress(OSError):  # some file systems have no links
+            # A thousand ranks can read a link at once, but would queue to replace it.
+            if not link.is_symlink() or os.readlink(link) != self.path.name:
+                files.link_atomically(link, self.path.name)
+
+
+@dataclass(frozen=True)
+class ProcessFolder:
+    run: RunFolder
+    name: str
+
+    @property
+    def relative_path(self) -> str:
+        return f"processes/{self.name}"
+
+    @property
+    def path(self) -> Path:
+        return self.run.path / self.relative_path
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.jsonl"
+
+    @property
+    def steps(self) -> Path:
+        return self.path / "steps.bin"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def uploaded(self) -> Path:
+        return self.path / ".uploaded"
+
+    def files(self) -> list[Path]:
+        """All that it recorded. The folders of traces are not listed: they hold every rank's."""
+        own = [path for path in self.path.rglob("*") if path.is_file() and not path.name.startswith(".")]
+        return own + [trace for trace in self._traces() if trace.is_file()]
+
+    def _traces(self) -> list[Path]:
+        log = self.read_log()
+        return [self.run.path / each.trace for each in (log.windows if log else ()) if each.trace]
+
+    def move_to(self, run: RunFolder) -> ProcessFolder:
+        """Into another run of the same output folder. The last process to go takes the old run away."""
+        traces, moved = self._traces(), run.add_process(self.name)
+        if moved.name != self.name:  # its log names its traces
+            moved.path.rmdir()
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(run.process(self.name).path))
+        for trace in traces:
+            target = run.path / trace.relative_to(self.run.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            trace.rename(target)
+        self.path.rename(moved.path)
+        for folder in (*(trace.parent for trace in traces), self.run.path / "traces", self.path.parent):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        with contextlib.suppress(OSError):
+            self.run.path.rmdir()
+        return moved
+
+    def append(self, record: records.Record) -> None:
+        files.append(self.log, _encode(record) + b"\n")
+
+    def beat(self) -> None:
+        """Shows readers on other hosts that the process is alive."""
+        os.utime(self.log)
+
+    def write_trace(self, window: str, data: bytes) -> str:
+        """Returns the trace's path inside the run folder."""
+        return self._write_below(f"traces/{window}/{self.name}.pt.trace.json.gz", data)
+
+    def write_window_file(self, window: str, name: str, data: bytes) -> str:
+        """Returns the file's path inside the run folder."""
+        return self._write_below(f"{self.relative_path}/{window}/{name}", data)
+
+    def _write_below(self, relative_path: str, data: bytes) -> str:
+        # One level at a time, so that a run folder that was deleted stays deleted.
+        for folder in reversed(Path(relative_path).parents[:-1]):
+            (self.run.path / folder).mkdir(exist_ok=True)
+        files.write_atomically(self.run.path / relative_path, data)
+        return relative_path
+
+    def write_snapshot(self, name: str, value: object) -> None:
+        """Replaces a file of running totals with newer ones."""
+        files.write_atomically(self.path / f"{name}.json", _encode(value))
+
+    def read_snapshot(self, name: str, kind: type[_T]) -> _T | None:
+        path = self.path / f"{name}.json"
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=kind)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+
+    def read_log(self) -> Log | None:
+        """None while the first record is not there yet. A torn or unknown line is passed over."""
+        log = None
+        for line in self.log.read_bytes().splitlines():
+            try:
+                record = _decode_record(line)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                continue
+            if isinstance(record, records.Start):
+                check_version(record.format_version, self.run.path)
+                log = Log(record)
+            elif log is not None:
+                _add(log, record)
+        return log
+
+
+def newest_run_in(output: Path) -> RunFolder | None:
+    """Copying an output folder can lose its link or the files' times, so the logs decide when it is gone."""
+    if (linked := RunFolder(output / LATEST)).exists():
+        return RunFolder(linked.path.resolve())
+    runs = [RunFolder(path.parent) for path in output.glob("*/processes")] if os.path.isdir(output) else []
+    return max(runs, key=_started_us, default=None)
+
+
+def _started_us(run: RunFolder) -> int:
+    logs = (folder.read_log() for folder in run.processes()[:1])
+    return max((log.start.started_us for log in logs if log), default=0)
+
+
+def check_version(format_version: int, path: Path) -> None:
+    if format_version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {format_version}, and this envprof reads up to "
+            f"{FORMAT_VERSION}: upgrade envprof"
+        )
+
+
+def _add(log: Log, record: records.Record) -> None:
+    match record:
+        case records.Placement():
+            log.placement = record
+            log.start.run_id = record.run_id or log.start.run_id
+        case records.Numbering():
+            log.numbering = record
+        case records.Note():
+            log.notes.append(record)
+        case records.WindowSaved():
+            log.windows.append(record)
+        case records.End():
+            log.end = record
+
+
+def _encode(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_escape_surrogates(msgspec.to_builtins(value)))
+
+
+def _escape_surrogates(value: object) -> object:
+    """File names that are not UTF-8 reach Python with lone surrogates, which JSON cannot hold."""
+    if isinstance(value, str):
+        return value.encode("utf-8", "backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_escape_surrogates(key): _escape_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_escape_surrogates(item) for item in value]
+    return value

@@ -1,0 +1,330 @@
+"""How the processes of one launch find their run, and which of them ends last, without a word or a wait.
+
+A round is one start of a job's processes: a launch, or an elastic restart. It is a folder in its run:
+
+    rounds/<n>/round.json     the launch's key and the attempt; its time is the founder's last sign of life
+    rounds/<n>/seats/<rank>   taken once and for good, so that the next launch with this key finds it taken
+    rounds/<n>/running/       an entry for each process that has not left
+
+Every decision is one atomic call (mkdir, rmdir, rename), so no lock is needed and a rank's cost does not
+depend on the number of ranks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import shutil
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from envprof.store.folder import RunFolder
+
+BEAT_INTERVAL_S = 10.0
+_SILENT_FOR_DEAD_S = 2.5 * BEAT_INTERVAL_S
+_OPEN_AFTER_END_S = 600.0  # ranks that never talk to each other may run one after another
+_MOST_LOOKED_BACK = 32
+_MOST_CHECKED = 64
+_MOST_TRIES = 1000
+
+
+@dataclass(frozen=True)
+class Agent:
+    """The launcher on this node. Within a round, each node has one."""
+
+    token: str
+    node: int
+    restarts: int
+
+
+@dataclass(frozen=True)
+class Claim:
+    key: str
+    seat: str | None  # None: any number of processes may join, and they do not say when they leave
+    started_ns: int
+    unique: bool = False
+    agent: Agent | None = None
+    restarts: int = 0
+    follows: str | None = None  # the key of a round whose attempt this one continues
+
+
+class _Member(msgspec.Struct):
+    host: str  # with its PID namespace: containers can have their host's name
+    pid: int
+    created_s: float
+
+    @staticmethod
+    def me() -> _Member:
+        return _Member(_host(), os.getpid(), psutil.Process().create_time())
+
+    def alive(self) -> bool | None:
+        """None if it is on another host."""
+        if self.host != _host():
+            return None
+        try:
+            process = psutil.Process(self.pid)
+            return (
+                abs(process.create_time() - self.created_s) < 2 and process.status() != psutil.STATUS_ZOMBIE
+            )
+        except psutil.Error:
+            return False
+
+
+class _Header(msgspec.Struct):
+    key: str
+    attempt: int
+    seat: str | None
+    founder: _Member
+
+
+@dataclass
+class Round:
+    run: RunFolder
+    path: Path
+    header: _Header
+    seat: str | None = None
+    founded: bool = False  # by this process
+
+    def beat(self) -> None:
+        if self.founded:
+            with contextlib.suppress(OSError):
+                os.utime(self.path / "round.json")
+
+    def first(self, task: str) -> bool:
+        """True for only one of the processes that ask."""
+        return _make(self.path / task)
+
+    def happened(self, task: str) -> bool:
+        return (self.path / task).exists()
+
+    def close(self) -> None:
+        """No process that starts from now on belongs to this launch."""
+        self.first("closed")
+
+    def is_newest(self) -> bool:
+        return [int(self.path.name)] == _numbers(self.run)[:1]
+
+    def discard(self) -> None:
+        """For a launch that recorded nothing: takes its run away too, if that holds nothing else."""
+        if _numbers(self.run) == [0] and _names(self.run.path) == ["rounds"]:
+            shutil.rmtree(self.run.path, ignore_errors=True)
+
+    def leave(self) -> list[str] | None:
+        """All seats, if this process is the last to leave. Another may still arrive later."""
+        running = self.path / "running"
+        self.beat()
+        _remove(running / str(self.seat))
+        if not _remove(running) and not (self._clear_dead(running) and _remove(running)):
+            return None
+        seats = _names(self.path / "seats")
+        return None if running.exists() else seats
+
+    def _clear_dead(self, running: Path) -> bool:
+        """A killed process cannot leave. Only the last few look for one; `st_nlink` says how many remain."""
+        with contextlib.suppress(OSError, msgspec.DecodeError), os.scandir(running) as entries:
+            if running.stat().st_nlink - 2 > _MOST_CHECKED:
+                return False
+            for entry in entries:
+                seated = (self.path / "seats" / entry.name).read_bytes()
+                if msgspec.json.decode(seated, type=_Member).alive() is not False:
+                    return False
+                _remove(running / entry.name)
+            return True
+        return False
+
+    def _take(self, claim: Claim) -> bool:
+        if claim.seat is None:
+            return True
+        if agent := claim.agent:
+            (self.path / "nodes" / str(agent.node) / _agent_name(agent)).mkdir(parents=True, exist_ok=True)
+            (self.path.parent / "agents" / agent.token).mkdir(parents=True, exist_ok=True)
+        # Before the seat, so that whoever sees the seat also sees that its process has yet to leave.
+        running = self.path / "running" / claim.seat
+        for _ in range(_MOST_TRIES):
+            _make(running.parent)
+            with contextlib.suppress(FileNotFoundError):  # the last one before us has just left
+                if not _make(running):
+                    return False
+                break
+        try:
+            with open(self.path / "seats" / claim.seat, "xb") as seat:
+                seat.write(msgspec.json.encode(_Member.me()))
+        except FileExistsError:
+            _remove(running)
+            return False
+        self.seat = claim.seat
+        return True
+
+    def _admits(self, claim: Claim) -> bool:
+        if claim.seat is None:
+            return True
+        if any((self.path / part / claim.seat).exists() for part in ("seats", "running")):
+            return False
+        if claim.agent and (agents := _names(self.path / "nodes" / str(claim.agent.node))):
+            return agents == [_agent_name(claim.agent)]
+        return claim.unique or not self._ended_before(claim.started_ns)
+
+    def _ended_before(self, started_ns: int) -> bool:
+        """Tells a launch that crashed before this seat was taken from the one that it is free in."""
+        alive, closed = self.header.founder.alive(), self.path / "closed"
+        if alive and not closed.exists():
+            return False
+        # By the file system's clock, since the hosts' clocks need not agree.
+        (clock := self.path / "clock").touch()
+        started_s = _modified_s(clock) - (time.time_ns() - started_ns) / 1e9
+        if closed.exists():
+            return closed.stat().st_mtime < started_s
+        seat = str(self.header.seat)
+        left = (self.path / "seats" / seat).exists() and not (self.path / "running" / seat).exists()
+        patience_s = _OPEN_AFTER_END_S if left else 0.0 if alive is False else _SILENT_FOR_DEAD_S
+        return _modified_s(self.path / "round.json") + patience_s < started_s
+
+
+@dataclass(frozen=True)
+class Seat:
+    round: Round
+    claim: Claim
+    size: int | None  # how many seats the round is to have
+    series: str | None  # of its run, if that is in one
+
+
+def join_existing(run: RunFolder, claim: Claim) -> Round | None:
+    found = _open_round(_rounds(run, _numbers(run)), claim)
+    return found if found and found._take(claim) else None
+
+
+def join_run(run: RunFolder, claim: Claim) -> Round:
+    """A round in `run`. Each launch is a new attempt."""
+    for _ in range(_MOST_TRIES):
+        numbers = _numbers(run)
+        found = _open_round(_rounds(run, numbers), claim) or _found(run, numbers, claim)
+        if found and found._take(claim):
+            return found
+    raise OSError(errno.EBUSY, "no place in the run could be had", str(run.path))
+
+
+def join_series(output: Path, name: str, claim: Claim) -> Round:
+    """A round in one of the runs `name`, `name~2`, ... Each launch is a new run; a restart is not."""
+    for _ in range(_MOST_TRIES):
+        places = series(_names(output), name)
+        seen = {run: _numbers(run) for run in (RunFolder(output / series_name(name, n)) for n in places)}
+        rounds = (each for run, numbers in seen.items() for each in _rounds(run, numbers))
+        if not (found := _open_round(rounds, claim)):
+            run = _continued(seen, claim) or RunFolder(output / series_name(name, max(places, default=0) + 1))
+            found = _found(run, seen.get(run, []), claim)
+        if found and found._take(claim):
+            return found
+    raise OSError(errno.EBUSY, "no place in a run could be had", str(output / name))
+
+
+def series_name(name: str, place: int) -> str:
+    return name if place == 1 else f"{name}~{place}"
+
+
+def series(names: list[str], name: str) -> list[int]:
+    """The last places that `names` have in the series of `name`, newest first."""
+    matches = map(re.compile(re.escape(name) + r"(?:~([2-9]|[1-9][0-9]+))?").fullmatch, names)
+    return sorted((int(match[1] or 1) for match in matches if match), reverse=True)[:_MOST_LOOKED_BACK]
+
+
+def _continued(seen: dict[RunFolder, list[int]], claim: Claim) -> RunFolder | None:
+    if agent := claim.agent:
+        for run in seen:
+            if (run.path / "rounds" / "agents" / agent.token).exists():
+                return run
+    newest = next(iter(seen), None)
+    # One without a round is being made by a peer at this moment.
+    return newest if newest and (not seen[newest] or (claim.restarts and not agent)) else None
+
+
+def _numbers(run: RunFolder) -> list[int]:
+    """Newest first."""
+    return sorted((int(name) for name in _names(run.path / "rounds") if name.isdecimal()), reverse=True)
+
+
+def _rounds(run: RunFolder, numbers: list[int]) -> Iterator[Round]:
+    for number in numbers[:_MOST_LOOKED_BACK]:
+        path = run.path / "rounds" / str(number)
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            yield Round(run, path, msgspec.json.decode((path / "round.json").read_bytes(), type=_Header))
+
+
+def _open_round(newest_first: Iterator[Round], claim: Claim) -> Round | None:
+    """The oldest that is open to `claim`: a quick peer may be a script ahead already."""
+    found = None
+    for each in newest_first:
+        if each.header.key == claim.key:
+            if not each._admits(claim):
+                break
+            found = each
+    return found
+
+
+def _found(run: RunFolder, numbers: list[int], claim: Claim) -> Round | None:
+    """None if a peer was quicker."""
+    earlier = [each.header for each in _rounds(run, numbers)]
+    attempt = max(max((header.attempt for header in earlier), default=-1) + 1, claim.restarts)
+    for header in earlier:
+        if header.key == claim.follows:
+            attempt = header.attempt
+        if header.key == claim.follows or header.seat is not None:
+            break
+    header = _Header(claim.key, attempt, claim.seat, _Member.me())
+    path = run.path / "rounds" / str(numbers[0] + 1 if numbers else 0)
+    scratch = path.with_name(f".{os.urandom(6).hex()}")
+    (scratch / "seats").mkdir(parents=True)
+    try:
+        (scratch / "round.json").write_bytes(msgspec.json.encode(header))
+        scratch.rename(path)
+    except OSError:
+        shutil.rmtree(scratch, ignore_errors=True)
+        if os.path.isdir(path):
+            return None
+        raise
+    return Round(run, path, header, founded=True)
+
+
+def _host() -> str:
+    with contextlib.suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+def _agent_name(agent: Agent) -> str:
+    return f"{agent.token}.{agent.restarts}"
+
+
+def _modified_s(path: Path) -> float:
+    with open(path, "rb") as file:  # NFS answers a bare stat from its cache
+        return os.fstat(file.fileno()).st_mtime
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []
+
+
+def _make(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+def _remove(folder: Path) -> bool:
+    try:
+        folder.rmdir()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,66 @@
+"""Sampled Python stacks, summed over the life of a process."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+SNAPSHOT = "samples"
+
+# startup: up to the end of step 0. slow: a step far longer than those around it. special: a step with
+# flags, such as a recorded one. open: the step that had not ended when the snapshot was taken.
+StepKind = Literal["startup", "ordinary", "slow", "special", "open"]
+
+
+# Code that torch.compile generates is not the user's, wherever it lies.
+_GENERATED = ("<eval_with_key>", "torchinductor_")
+# The parts of torch that store, load or log rather than compute.
+_NOT_COMPUTING = (
+    "serialization.py",
+    "storage.py",
+    "hub.py",
+    "utils/data/",
+    "utils/tensorboard/",
+    "multiprocessing/",
+    "distributed/checkpoint/",
+)
+
+
+def is_generated(file: str) -> bool:
+    return any(part in file for part in _GENERATED)
+
+
+def computes(library_file: str) -> bool:
+    """Whether time in this file, which is not the user's, is work on tensors."""
+    _, torch, below = library_file.replace("\\", "/").rpartition("/torch/")
+    return is_generated(library_file) or (bool(torch) and not below.startswith(_NOT_COMPUTING))
+
+
+class Frame(Struct, array_like=True, frozen=True):
+    file: str
+    line: int
+    function: str
+
+
+class StackTime(Struct, array_like=True):
+    stack: int
+    phase: str
+    step_kind: StepKind
+    samples: int
+    time_ns: int
+
+
+class SlowStep(Struct, array_like=True):
+    step: int
+    times: list[StackTime]  # its main stacks
+
+
+class Samples(Struct, kw_only=True):
+    frames: list[Frame]
+    stacks: list[tuple[int, ...]]  # indexes into `frames`, outermost first; empty once the table is full
+    times: list[StackTime]
+    library_paths: list[str]  # files under these folders are not the user's own code
+    slow_steps: list[SlowStep] = field(default_factory=list)  # the longest, of the last numbering
+    collecting: list[tuple[int, int]] = field(default_factory=list)  # stack, nanoseconds of long GC pauses
+    collect_calls: list[int] = field(default_factory=list)  # those stacks that had just called `collect()`

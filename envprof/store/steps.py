@@ -1,0 +1,110 @@
+"""The step log: a line of JSON that names the columns, then rows of little-endian 64-bit integers.
+
+A row is one step, or after compaction `count` steps of one stretch of the run with the same flags and
+nearly the same duration. Weighted by `count`, the rows therefore keep the distribution of step times.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from envprof.store import files
+
+Rows = NDArray[np.void]
+
+UNKNOWN = -1
+
+# Flags: why a step is not an ordinary one.
+FIRST = 1
+RECORDED = 2
+PROBED = 4
+EVALUATION = 8
+OPEN_ENDED = 16  # the job ended it, so it holds whatever followed the loop
+
+# Each column with the way that compaction joins it.
+_COLUMNS: dict[str, np.ufunc] = {
+    "numbering": np.minimum,
+    "flags": np.minimum,
+    "index": np.minimum,
+    "last_index": np.maximum,
+    "count": np.add,
+    "start_ns": np.minimum,  # since the process started
+    "duration_ns": np.add,  # without the time that envprof spent opening and saving windows
+    "data_ns": np.add,
+    "forward_ns": np.add,
+    "backward_ns": np.add,
+    "optimizer_ns": np.add,
+    "thread_cpu_ns": np.add,
+    "process_cpu_ns": np.add,
+    "gc_ns": np.add,
+    "compile_ns": np.add,
+    "rss_bytes": np.maximum,
+    "device_allocated_bytes": np.maximum,
+    "device_reserved_bytes": np.maximum,
+}
+ROW = np.dtype([(name, "<i8") for name in _COLUMNS])
+pack_row = struct.Struct(f"<{len(_COLUMNS)}q").pack
+_HEADER = json.dumps({"columns": list(_COLUMNS)}).encode() + b"\n"
+
+MAX_ROWS = 65_536
+_DURATION_BINS_PER_DOUBLING = 35  # bins are 2% wide
+
+
+def append(path: Path, rows: bytes, max_rows: int = MAX_ROWS) -> None:
+    if not path.exists():
+        files.write_atomically(path, _HEADER)
+    if files.append(path, rows) - len(_HEADER) > max_rows * ROW.itemsize:
+        files.write_atomically(path, _HEADER + compact(read(path), max_rows // 2).tobytes())
+
+
+def read(path: Path) -> Rows:
+    """Every whole row. A column that the file lacks is UNKNOWN."""
+    if not path.exists():
+        return np.empty(0, ROW)
+    with open(path, "rb") as file:
+        stored = np.dtype([(name, "<i8") for name in json.loads(file.readline())["columns"]])
+        data = file.read()
+    found = np.frombuffer(data, stored, len(data) // stored.itemsize)
+    if stored == ROW:
+        return found
+    rows = np.empty(len(found), ROW)
+    for name in _COLUMNS:
+        rows[name] = found[name] if name in (stored.names or ()) else UNKNOWN
+    return rows
+
+
+def compact(rows: Rows, target_rows: int) -> Rows:
+    """At most about `target_rows` rows with the same totals. The newest and the slowest steps stay single."""
+    keep = np.zeros(len(rows), bool)
+    keep[-(target_rows // 4) :] = True
+    single_ns = np.where((rows["count"] == 1) & ~keep, rows["duration_ns"], -1)
+    slowest = np.argsort(single_ns)[-(target_rows // 4) :]
+    keep[slowest[single_ns[slowest] >= 0]] = True
+    joined = np.concatenate([_aggregate(rows[~keep], target_rows // 2), rows[keep]])
+    return joined[np.lexsort((joined["index"], joined["numbering"]))]
+
+
+def _aggregate(rows: Rows, most_rows: int) -> Rows:
+    if not len(rows):
+        return rows
+    mean_ns = np.maximum(rows["duration_ns"] / rows["count"], 1)
+    duration_bin = (np.log2(mean_ns) * _DURATION_BINS_PER_DOUBLING).astype(np.int64)
+    # Stretches are powers of two long and never shorter than earlier ones, so that they nest.
+    index_bits = int(rows["index"].max()).bit_length()
+    shift = max(index_bits - 10, int((rows["index"] ^ rows["last_index"]).max()).bit_length())
+    while True:
+        keys = np.stack([duration_bin, rows["flags"], rows["index"] >> shift, rows["numbering"]])
+        order = np.lexsort(keys)
+        starts = np.flatnonzero(np.r_[True, np.diff(keys[:, order]).any(axis=0)])
+        if len(starts) <= most_rows or shift >= index_bits:
+            break
+        shift += 1
+    groups = np.empty(len(starts), ROW)
+    for name, join in _COLUMNS.items():
+        groups[name] = join.reduceat(rows[name][order], starts)
+    return groups

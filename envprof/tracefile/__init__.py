@@ -1,0 +1,1 @@
+"""Chrome trace files: read, repair, write. Only `read` and `model` need numpy."""
