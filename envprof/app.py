@@ -1,0 +1,187 @@
+"""Joins capture to analysis: starts the recording that PROF_OPTIONS asks for, and saves it at exit."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing.util
+import os
+import sys
+import threading
+import time
+import zlib
+
+from envprof import bootstrap, options
+from envprof.capture import compat, dispatch, identity, joining, lifecycle, phases, ray_worker, roles
+from envprof.capture.compat import interpreter, machine
+from envprof.capture.recording import Recording
+from envprof.capture.sigterm import SaveOnSigterm
+from envprof.messages import Message, internal_error, say
+from envprof.options import runconfig
+from envprof.store.records import EndStatus
+
+_TASK_WAIT_S = 0.25
+
+
+class _Job:
+    """The recording of this process, from `import torch` or the first hook to the exit."""
+
+    def __init__(self) -> None:
+        self._text = os.environ.get("PROF_OPTIONS", "")
+        self._resolved = options.resolve(self._text, machine.detect_device)
+        self._started_ns = bootstrap.started_ns
+        self._pid = os.getpid()
+        self._recording: Recording | None = None
+        self._said: list[Message] = []
+        self._entry: runconfig.Entry = {}
+        self._inherited_group = False
+        self._step_after_task = 0
+        self._sigterm: SaveOnSigterm | None = None
+        self._records = self._resolved.options.start and self._resolved.options.profiler != "passthrough"
+
+    def begin(self, since_ns: int) -> None:
+        if roles.is_multiprocessing_child() or ray_worker.is_worker():
+            self._wait_for_first_hook()
+        else:
+            self._start(since_ns, "main")
+        if self._records:
+            lifecycle.install_hooks()
+            lifecycle.after_fork_in_child.append(self._forked)
+            bootstrap.exit_hooks.append(self._exit)
+
+    def _wait_for_first_hook(self) -> None:
+        """Most children are workers with nothing to profile. One that trains shows it by reaching a hook."""
+        dispatch.start_at_first_hook = self._start_child if self._records else None
+
+    def _forked(self) -> None:
+        if self._recording:  # the parent may have changed runs since it made its entry
+            entry = self._entry | self._recording.identity.entry()
+            runconfig.record(os.environ, entry["pid"], entry)
+        self._recording = None
+        self._inherited_group = machine.distributed_rank() is not None
+        self._started_ns = time.time_ns()
+        if self._sigterm:
+            self._sigterm.remove()
+            self._sigterm = None
+        self._wait_for_first_hook()
+
+    def _start_child(self) -> None:
+        if roles.is_still_starting():
+            return
+        dispatch.start_at_first_hook = None
+        if roles.is_loader_worker():
+            return
+        try:
+            if ray_worker.is_worker() and self._pid == os.getpid():
+                self._start(time.perf_counter_ns(), "ray")
+                ray_worker.after_each_task(self._save_steps)
+                return
+            self._start(time.perf_counter_ns(), "child")
+            # multiprocessing ends its forked children without running exit hooks.
+            raised = roles.watch_child_outcome()
+            multiprocessing.util.Finalize(None, lambda: self._exit(raised()), exitpriority=-1000)
+        except Exception as error:
+            say(internal_error(error))
+
+    def _start(self, since_ns: int, role: joining.Role) -> None:
+        chosen, messages = self._resolved.options, list(self._resolved.messages)
+        ancestors = runconfig.ancestors(os.environ, os.getpid())
+        who = None
+        if self._records:
+            messages += compat.missing()
+            if not roles.is_helper(identity.script_name()):
+                who, more = joining.identify(chosen, ancestors, self._started_ns, role)
+                who.seeks_group &= not self._inherited_group
+                messages += more
+        self._entry = {
+            **chosen.resolved(),
+            "pid": os.getpid(),
+            "start_time": self._started_ns // 1000,
+            "said": list(map(_checksum, messages)),
+        }
+        runconfig.record(os.environ, os.getpid(), self._entry | (who.entry() if who else {}))
+        _announce(messages, ancestors, leads=not (who and who.placement.rank))
+        self._said = self._resolved.messages if who and who.placement.rank else messages
+        if who is None:
+            return
+        recording = self._recording = lifecycle.start(chosen, who)
+        for message in messages:
+            recording.tell(message)
+        if chosen.save_on_sigterm:
+            self._arm_sigterm(recording)
+        recording.starting_ns = time.perf_counter_ns() - since_ns
+
+    def _save_steps(self) -> None:
+        """After a Ray task that held a loop. One that is a single step must stay cheap."""
+        if (recording := self._recording) and not recording.failed:
+            before, self._step_after_task = self._step_after_task, recording.ledger.step or 0
+            if self._step_after_task > before + 1:
+                recording.writer.submit(lambda folder: None, _TASK_WAIT_S)
+
+    def _arm_sigterm(self, recording: Recording) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._sigterm = SaveOnSigterm(lambda: self._finish("terminated"))
+        else:
+            text = "save_on_sigterm has no effect, because profiling did not start on the main thread."
+            recording.tell(Message("sigterm-unavailable", text))
+
+    def _exit(self, raised: bool = False) -> None:
+        with interpreter.keeping_interrupt_status():
+            error = interpreter.uncaught_exception()
+            self._finish("failed" if raised or error is not None else "finished", error)
+
+    def _finish(self, status: EndStatus, error: BaseException | None = None) -> None:
+        recording, self._recording = self._recording, None
+        if recording is None:
+            return
+        dispatch.each(lambda each, _: each.refresh_placement())
+        lifecycle.finish(recording, status, error)
+        thread = phases.current.thread
+        thread.busy = True  # a SIGTERM that arrives now waits for the report
+        try:
+            # A rank whose recording failed still leaves, so that another can be the last.
+            if not recording.failed or recording.identity.seat:
+                _publish(recording, self._said, status)
+        except Exception as failure:
+            if not recording.failed:
+                say(internal_error(failure))
+        finally:
+            thread.busy = False
+        if self._sigterm:
+            self._sigterm.die_if_signalled()
+            self._sigterm.remove()
+
+
+def _checksum(message: Message) -> int:
+    return zlib.crc32(message.text.encode(errors="replace"))
+
+
+def _announce(messages: list[Message], ancestors: list[runconfig.Entry], *, leads: bool) -> None:
+    """Not what an ancestor has said, and only on the first rank: the others' messages are in the report."""
+    stops = bool(messages) and options.strict(os.environ)
+    said = [each for entry in ancestors if isinstance(entry.get("said"), list) for each in entry["said"]]
+    for message in messages:
+        if stops or (leads and _checksum(message) not in said):
+            say(message)
+    if stops:
+        say(Message("strict-stop", "stopping, because PROF_STRICT is set."))
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(2)  # SystemExit could be caught around the job's import, or end only a thread
+
+
+def _publish(recording: Recording, said: list[Message], status: EndStatus) -> None:
+    folder, who = recording.writer.folder, recording.identity
+    if folder or who.seat or who.run.exists():
+        from envprof.ending import Ending
+
+        ending = Ending(who, quiet=recording.options.quiet, said=said)
+        ending.end(None if recording.failed else folder, crashed=status != "finished")
+    elif recording.missed_operators:
+        text = "nothing was recorded: the job started a thread, and then took no step and called no module."
+        say(Message("nothing-recorded", text))
+
+
+def start(since_ns: int) -> None:
+    """`since_ns` is when the bootstrap began to import this module, on the performance counter."""
+    _Job().begin(since_ns)

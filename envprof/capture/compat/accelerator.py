@@ -1,0 +1,111 @@
+"""CUDA, ROCm and XPU through one interface that never initialises a device or gives it a context."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from envprof.capture.compat import machine, names
+from envprof.summary.profiles import DeviceMemory
+
+# Set by Nsight Systems, by Nsight Compute, and by any other tool that CUDA loads into the process.
+_TOOL_VARIABLES = ("NSYS_PROFILING_SESSION_ID", "NV_NSIGHT_INJECTION_PORT_BASE", "CUDA_INJECTION64_PATH")
+
+
+class Accelerator:
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    @property
+    def _backend(self) -> Any:
+        return getattr(torch, self._device)  # torch.npu exists only once the job has imported torch_npu
+
+    def ready(self) -> bool:
+        return machine.device_ready(self._device)
+
+    def capturing(self) -> bool:
+        return machine.capturing_graph(self._device)
+
+    def in_use(self) -> list[int]:
+        """The devices on which the job holds memory, the current one first.
+
+        Touching any other, even the current one, would leave a context of some hundred MB on it.
+        """
+        if not self.ready():
+            return []
+        indices = range(self._backend.device_count())
+        used = [index for index in indices if self.memory(index).peak_reserved_bytes]
+        return sorted(used, key=lambda index: index != self._backend.current_device())
+
+    def memory(self, index: int) -> DeviceMemory:
+        """The allocator's own counts. Reading them makes no call to the driver."""
+        stats = self._backend.memory_stats_as_nested_dict(index)
+        allocated = stats.get("allocated_bytes", {}).get("all", {})
+        reserved = stats.get("reserved_bytes", {}).get("all", {})
+        return DeviceMemory(
+            index=index,
+            allocated_bytes=allocated.get("current", 0),
+            reserved_bytes=reserved.get("current", 0),
+            peak_allocated_bytes=allocated.get("peak", 0),
+            peak_reserved_bytes=reserved.get("peak", 0),
+        )
+
+    def wait(self) -> None:
+        """An error here is from one of the job's kernels, and the job's next call raises it too."""
+        if not self.capturing():
+            with contextlib.suppress(RuntimeError):
+                for index in self.in_use():
+                    self._backend.synchronize(index)
+
+    def new_event(self) -> Any:
+        return self._backend.Event(enable_timing=True)
+
+    def record(self, event: Any, index: int) -> None:
+        event.record(self._backend.current_stream(index))
+
+    def allocator_state(self) -> dict[str, bytes]:
+        """By file name: a table for people, and a snapshot for pytorch.org/memory_viz where torch has one."""
+        files = {}
+        if describe := names.find(f"{self._device}.memory_summary"):
+            files["allocator.txt"] = "\n".join(describe(index) for index in self.in_use()).encode()
+        if snapshot := names.find(f"{self._device}.memory._snapshot"):
+            files["snapshot.pickle"] = pickle.dumps(snapshot())
+        return files
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Also if the job met one and raised something else."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, torch.OutOfMemoryError):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def under_nsight() -> bool:
+    """CUPTI takes one subscriber, and such a tool is it."""
+    return not torch.version.hip and any(map(os.environ.get, _TOOL_VARIABLES))
+
+
+@contextlib.contextmanager
+def detaching_cupti() -> Iterator[None]:
+    """Kineto reads this variable as it stops. Left attached, CUPTI slows every later launch.
+
+    Before CUDA 12.6, detaching crashes jobs that use CUDA graphs, and no one can tell which will.
+    """
+    version = tuple(int(part) for part in (torch.version.cuda or "0").split(".")[:2])
+    ours = version >= (12, 6) and "TEARDOWN_CUPTI" not in os.environ
+    if ours:
+        os.environ["TEARDOWN_CUPTI"] = "1"
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ["TEARDOWN_CUPTI"]

@@ -1,0 +1,118 @@
+"""Puts the wrappers in place: the patches that last as long as anything is being recorded."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from envprof.capture.compat import dynamo, kineto, names
+from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture.compat.patches import Patches
+from envprof.capture.phases import BACKWARD, DATA, OPTIMIZER
+
+_OURS = "_envprof_hook"
+
+
+@dataclass(frozen=True)
+class Hooks:
+    enter: wrappers.Enter
+    leave: wrappers.Leave
+    optimizer_built: Callable[[object], None]
+    job_profiler_starting: Callable[[bool], None]  # told whether it takes Kineto over
+    thread_starting: Callable[[threading.Thread], None]
+    thread_ending: Callable[[threading.Thread], None]
+
+
+def install(hooks: Hooks) -> Patches:
+    patches = Patches()
+    if not names.has("dynamo"):
+        return patches
+
+    def time_as(phase: int) -> Callable[[wrappers.Function], wrappers.Function]:
+        return lambda call: wrappers.phase(call, phase, hooks.enter, hooks.leave)
+
+    stock_call = torch.nn.Module.__call__
+    module_call = wrappers.module_call(stock_call, hooks.enter, hooks.leave)
+    patches.set(torch.nn.Module, "__call__", module_call)
+    for module in dynamo.modules_that_remember(stock_call):
+        patches.set(module, "unpatched_nn_module_call", module_call)
+    if names.has("backward"):
+        patches.wrap(torch.autograd, "_engine_run_backward", time_as(BACKWARD))
+    if names.has("loader"):
+        patches.wrap(torch.utils.data.DataLoader, "__iter__", time_as(DATA))
+        patches.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", time_as(DATA))
+    if names.has("optimizer"):
+        _hook_optimizers(patches, hooks)
+    if names.has("safe-windows"):
+        _hook_job_profilers(patches, hooks)
+        patches.wrap(threading.Thread, "start", _announce(hooks.thread_starting))
+        if hasattr(threading.Thread, "_delete"):  # the last thing that a thread runs
+            patches.wrap(threading.Thread, "_delete", _announce(hooks.thread_ending))
+    return patches
+
+
+def _announce(callback: wrappers.Function) -> Callable[[wrappers.Function], wrappers.Function]:
+    unseen = dynamo.unseen(callback)
+    return lambda call: wrappers.around(call, before=unseen)
+
+
+def _hook_job_profilers(patches: Patches, hooks: Hooks) -> None:
+    """No one function starts every kind of profiler; together these do."""
+
+    def preparing(_: object) -> None:
+        kineto.job_has_kineto = True
+        hooks.job_profiler_starting(True)
+
+    def stopped(_: object) -> None:
+        kineto.job_has_kineto = False
+
+    starting = _announce(lambda _: hooks.job_profiler_starting(False))
+    patches.wrap(torch.autograd.profiler, "_prepare_profiler", _announce(preparing))
+    patches.wrap(torch.autograd.profiler, "_run_on_profiler_start", starting)
+    patches.wrap(torch.autograd.profiler, "_run_on_profiler_stop", _announce(stopped))
+    if hasattr(legacy := _legacy_module(), "_enable_profiler_legacy"):
+        patches.wrap(legacy, "_enable_profiler_legacy", starting)
+
+
+def _legacy_module() -> object:
+    try:
+        import torch.autograd.profiler_legacy as legacy
+    except ImportError:
+        return None
+    return legacy
+
+
+def _hook_optimizers(patches: Patches, hooks: Hooks) -> None:
+    def hook_step(owner: Any, subject: wrappers.Function | None = None) -> None:
+        step = wrappers.phase(owner.step, OPTIMIZER, hooks.enter, hooks.leave, subject)
+        setattr(step, _OURS, True)
+        patches.set(owner, "step", step)
+
+    @dynamo.unseen
+    def built(optimizer: Any) -> None:
+        if not getattr(type(optimizer).step, _OURS, False):
+            hook_step(type(optimizer))
+        hooks.optimizer_built(optimizer)
+
+    patches.wrap(
+        torch.optim.Optimizer, "_patch_step_function", lambda call: wrappers.around(call, after=built)
+    )
+
+    # Optimizers built before envprof started. A learning-rate scheduler has given some a `step` of their own.
+    hooked = [kind for kind in _subclasses(torch.optim.Optimizer) if getattr(kind.step, "hooked", False)]
+    for kind in hooked:
+        if not getattr(kind.step, _OURS, False):
+            hook_step(kind)
+    for optimizer in gc.get_referrers(*hooked) if hooked else ():
+        if type(optimizer) in hooked and "step" in vars(optimizer):
+            hook_step(optimizer, weakref.ref(optimizer))
+
+
+def _subclasses(kind: Any) -> list[Any]:
+    return [found for child in kind.__subclasses__() for found in (child, *_subclasses(child))]

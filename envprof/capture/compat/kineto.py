@@ -1,0 +1,142 @@
+"""One session of torch's Kineto profiler, driven below the Python profiler classes.
+
+Those import dynamo, set a flag that changes how compiled code runs, and are the job's to use.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from envprof.capture.compat import names
+
+_autograd: Any = names.find("_C._autograd")
+
+# The profiler takes its events' memory in blocks and numbers the blocks with this static variable.
+_BLOCK_EVENTS = 512
+_BLOCK_COUNTER = (
+    "_ZZN5torch8profiler4impl19ThreadLocalSubqueue14TorchOpStorage10EventBlock"
+    "INS1_21KinetoObserverContext5EventELm512EEC{constructor}EvE8counter_"
+)
+
+
+job_has_kineto = False  # from the moment that the job prepares a profiler until it has stopped it
+
+
+@functools.cache
+def _library() -> Any:
+    for name in ("libtorch_cpu.so", "libtorch_cpu.dylib"):
+        with contextlib.suppress(OSError, AttributeError):
+            return ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", name), os.RTLD_NOLOAD)
+    return None
+
+
+@functools.cache
+def _block_counter() -> ctypes.c_uint64 | None:
+    for constructor in "412" if _library() else "":
+        with contextlib.suppress(ValueError):
+            return ctypes.c_uint64.in_dll(_library(), _BLOCK_COUNTER.format(constructor=constructor))
+    return None
+
+
+@functools.cache
+def _end_config_thread() -> None:
+    """Kineto starts a thread that polls for on-demand requests. A forked child would wait for it at exit."""
+    instance = getattr(_library(), "_ZN9libkineto12ConfigLoader8instanceEv", None)
+    stop_thread = getattr(_library(), "_ZN9libkineto12ConfigLoader10stopThreadEv", None)
+    if instance and stop_thread and "KINETO_USE_DAEMON" not in os.environ:
+        instance.restype = ctypes.c_void_p
+        stop_thread(ctypes.c_void_p(instance()))
+
+
+def events_so_far() -> int | None:
+    """All profilers' events in this process, rounded up to blocks. Any thread may ask. None if unknown."""
+    counter = _block_counter()
+    return None if counter is None else counter.value * _BLOCK_EVENTS
+
+
+def autograd_nodes_so_far() -> int:
+    count: int = _autograd._get_sequence_nr()
+    return count
+
+
+def job_profiler_active(*, ours_is_open: bool) -> bool:
+    if job_has_kineto or torch.autograd.profiler._is_profiler_enabled:
+        return True
+    return not ours_is_open and bool(_autograd._profiler_enabled())
+
+
+def range_left_open(result: Any, events: list[Any], thread: int) -> bool:
+    """Whether a range on `thread` had not ended when the session stopped.
+
+    Its times do not show that, because it is given its parent's end. It has no end thread, but neither have
+    allocations and the driver's calls, and only the tree of events tells those apart.
+    """
+    starts_ns = sorted(
+        event.start_ns()
+        for event in events
+        if not event.end_thread_id()
+        and event.start_thread_id() == thread
+        and not (event.is_async() or event.nbytes() or event.linked_correlation_id())
+    )
+    nodes = result.experimental_event_tree()
+    while nodes:
+        node = nodes.pop()
+        if node.tag.name != "TorchOp" or node.start_tid != thread:
+            continue
+        start_ns, end_ns = node.start_time_ns, node.end_time_ns
+        if end_ns < start_ns:  # COMPAT: torch 2.6 leaves an open range with no parent out of `events`
+            return True
+        first = bisect.bisect_left(starts_ns, start_ns)
+        if first < len(starts_ns) and starts_ns[first] <= end_ns:
+            if starts_ns[first] == start_ns:
+                return True
+            nodes += node.children
+    return False
+
+
+@contextlib.contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Kineto reads its log level once, when it is first prepared."""
+    ours = "KINETO_LOG_LEVEL" not in os.environ
+    if ours:
+        os.environ["KINETO_LOG_LEVEL"] = "6"
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ["KINETO_LOG_LEVEL"]
+
+
+class Session:
+    """Only the thread that started a session may stop it, and only once."""
+
+    _enable_arguments: tuple[object, ...] = ()
+
+    def __init__(self, **settings: Any) -> None:
+        """`settings` are arguments of `torch.autograd.profiler.profile`."""
+        profile: Any = torch.autograd.profiler.profile
+        described = profile(use_kineto=True, **settings)
+        self._arguments = (described.config(), described.kineto_activities)
+
+    def start(self) -> None:
+        with _quiet_kineto():
+            _autograd._prepare_profiler(*self._arguments)
+        _end_config_thread()
+        _autograd._enable_profiler(*self._arguments, *self._enable_arguments)
+
+    def stop(self) -> Any:
+        """Returns torch's result object, with `events()` and `save(path)`."""
+        return _autograd._disable_profiler()
+
+    def stop_orphaned(self) -> None:
+        """Stops after another profiler has taken Kineto over. A plain stop would be a segfault."""
+        _autograd._prepare_profiler(*self._arguments)
+        _autograd._disable_profiler()

@@ -1,0 +1,73 @@
+"""What torch knows of the devices and the job, asked in ways that start no driver."""
+
+from __future__ import annotations
+
+import glob
+import importlib.util
+import os
+import sys
+
+import torch
+
+from envprof.capture.compat import names
+
+
+def detect_device(requested: str) -> str:
+    """The device to profile: `requested` if it is present, the first one present for "auto", else "cpu"."""
+    checks = {"cuda": _has_cuda, "xpu": _has_xpu, "npu": _has_npu}
+    return next((name for name, has in checks.items() if requested in ("auto", name) and has()), "cpu")
+
+
+def _has_cuda() -> bool:
+    # torch.cuda.is_available() starts the driver, which freezes CUDA_VISIBLE_DEVICES and breaks fork.
+    if torch.version.hip:
+        return os.path.exists("/dev/kfd") or os.path.exists("/dev/dxg")
+    if not torch.version.cuda:
+        return False
+    drivers = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvhost-ctrl", "/dev/nvmap")
+    present = sys.platform == "win32" or any(map(os.path.exists, drivers))
+    return present and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
+
+def _has_xpu() -> bool:
+    built = getattr(torch.version, "xpu", None)
+    return bool(built) and (sys.platform == "win32" or bool(glob.glob("/dev/dri/renderD*")))
+
+
+def _has_npu() -> bool:
+    installed = "torch_npu" in sys.modules or importlib.util.find_spec("torch_npu") is not None
+    return installed and bool(glob.glob("/dev/davinci[0-9]*"))
+
+
+def device_ready(device: str) -> bool:
+    """Whether the job itself has initialised `device`."""
+    is_initialized = names.find(f"{device}.is_initialized") if device != "cpu" else None
+    return bool(is_initialized and is_initialized())
+
+
+def capturing_graph(device: str) -> bool:
+    capturing = names.find(f"{device}.is_current_stream_capturing") if device_ready(device) else None
+    return bool(capturing and capturing())
+
+
+def in_loader_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def distributed_rank() -> tuple[int, int] | None:
+    """Rank and world size, once the job has called `init_process_group`."""
+    distributed = torch.distributed
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def store_address() -> tuple[str | None, object] | None:
+    """Where the default process group's ranks met: a host and port, or None and a file. It asks no peer."""
+    default_store = getattr(torch.distributed.distributed_c10d, "_get_default_store", None)
+    store = default_store() if default_store else None
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store  # type: ignore[union-attr]
+    if host := getattr(store, "host", None):
+        return host, getattr(store, "port", None)
+    return (None, os.path.abspath(path)) if (path := getattr(store, "path", None)) else None

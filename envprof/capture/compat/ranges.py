@@ -1,0 +1,96 @@
+"""Ranges on the profiler's timeline, and the places where a profiler must not start or stop.
+
+A range that opens under one profiler and ends under the next writes to freed memory.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from envprof.capture.compat import names
+from envprof.capture.compat.dynamo import skipped
+from envprof.capture.compat.patches import Patches
+
+# These go past the dispatcher, so the job's dispatch and function modes do not see them.
+open_range: Callable[[str], object] = names.find("_C._autograd._record_function_with_args_enter")
+close_range: Callable[[object], None] = names.find("_C._autograd._record_function_with_args_exit")
+
+_graph_task_id: Callable[[], int] = names.find("_C._current_graph_task_id") or (lambda: -1)
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+# Python frames that call into C++, which opens a range and calls back into Python.
+_RANGE_HOLDERS = tuple(
+    _TORCH + os.path.normpath(path)
+    for path in ("_dynamo/eval_frame.py", "autograd/function.py", "_ops.py", "_library", "_inductor")
+)
+_RECORD_FUNCTION_FILE = torch.autograd.profiler.__file__
+
+
+class OpenRanges:
+    """Tracks this thread's `record_function` ranges, so that they can end before the profiler does.
+
+    It is a descriptor for their `record` attribute. Wrapping `__enter__` would break TorchScript, which
+    compiles the class from source.
+    """
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+        self._ranges: dict[int, weakref.ref[Any]] = {}
+        self._patches = Patches()
+        self._patches.set(torch.autograd.profiler.record_function, "record", self)
+
+    @skipped
+    def __set__(self, instance: object, record: object) -> None:
+        instance.__dict__["record"] = record
+        if record is not None and threading.get_ident() == self._thread:
+            # Ranges that are gone are overwritten, because Python reuses their addresses.
+            self._ranges[id(instance)] = weakref.ref(instance)
+
+    def forget(self) -> None:
+        self._patches.undo()
+
+    def end_all(self) -> None:
+        """Ending a range twice is harmless, so the job's own `__exit__` still works."""
+        self.forget()
+        alive = [found.record for reference in self._ranges.values() if (found := reference())]
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            for record in reversed(alive):
+                if record is not None:
+                    torch.ops.profiler._record_function_exit._RecordFunction(record)
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def in_backward() -> bool:
+    return _graph_task_id() != -1
+
+
+def between_range_edges() -> bool:
+    """False inside `record_function.__enter__`, where a range may be open but not tracked yet."""
+    return not any(
+        frame.f_code.co_name in ("__enter__", "__exit__")
+        and frame.f_code.co_filename == _RECORD_FUNCTION_FILE
+        for frame in _stack()
+    )
+
+
+def native_range_holder() -> FrameType | None:
+    """The outermost frame on this stack that may hold a C++ range open until it returns."""
+    holders = [frame for frame in _stack() if frame.f_code.co_filename.startswith(_RANGE_HOLDERS)]
+    return holders[-1] if holders else None
+
+
+def on_stack(holder: object) -> bool:
+    return any(frame is holder for frame in _stack())

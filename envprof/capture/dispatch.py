@@ -1,0 +1,291 @@
+"""The way in from the job's threads: keeps each thread's phases and passes events on to the recordings.
+
+Nothing that fails behind this module reaches the job.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+from torch import is_grad_enabled
+from torch.utils.data import DataLoader
+
+from envprof.capture import user_code
+from envprof.capture.compat import hooks, interpreter, ranges
+from envprof.capture.compat.dynamo import set_eval_frame, skipped, unseen
+from envprof.capture.compat.wrappers_like_importlib_bootstrap import compiled_step
+from envprof.capture.phases import (
+    BACKWARD,
+    DATA,
+    FORWARD,
+    NO_CALL,
+    OPTIMIZER,
+    OTHER,
+    VISIT_SHIFT,
+    ThreadClock,
+    current,
+)
+from envprof.capture.recording import Recording
+
+Action = Callable[[Recording, ThreadClock], object]
+# The thread, the phase, the one before it, the phase's total so far, its subject, who was told, and whether
+# it was entered the short way.
+_Token = tuple[ThreadClock, int, int, int, object, tuple[Recording, ...], bool]
+
+_NESTED_MODULE = -1
+_HIDES_MODULES = (FORWARD, DATA, BACKWARD)  # a module called in these belongs to that phase
+
+recordings: tuple[Recording, ...] = ()
+start_at_first_hook: Callable[[], None] | None = None
+_stepped_in_backward: list[object] = []
+
+
+def contain(recording: Recording, error: Exception) -> None:
+    if interpreter.raised_by_signal_handler(error):
+        raise error
+    recording.fail(error)
+
+
+@unseen
+def _contain_all(error: Exception) -> None:
+    for recording in recordings:
+        contain(recording, error)
+
+
+@unseen
+def each(action: Action, *, also_failed: bool = False, starts: bool = False) -> None:
+    """Applies `action` to every recording. With `starts`, it counts as a hook that starts a waiting one."""
+    thread = current.thread
+    if thread.busy:
+        return
+    thread.busy = True
+    try:
+        if starts and start_at_first_hook:
+            start_at_first_hook()
+        for recording in recordings:
+            if also_failed or not recording.failed:
+                try:
+                    action(recording, thread)
+                except Exception as error:
+                    contain(recording, error)
+    finally:
+        thread.busy = False
+
+
+@skipped
+def enter(phase: int, subject: object) -> _Token | None:
+    thread = current.thread
+    if thread.busy:
+        return None
+    if (cruise := thread.cruise) and thread.phase == OTHER and compiled_step.optimizer is None:
+        try:
+            if cruise.enter(thread, phase, subject):
+                return thread, phase, OTHER, thread.totals_ns[phase], subject, recordings, True
+        except Exception as error:
+            _contain_all(error)
+    compiler = set_eval_frame(None)
+    thread.busy = True
+    try:
+        if start_at_first_hook:
+            start_at_first_hook()
+        active = recordings
+        if not active:
+            return None
+        if phase == FORWARD:
+            if thread.phase in _HIDES_MODULES:
+                return _enter_nested_module(thread, subject, active)
+            if torch.compiler.is_compiling():  # torch.export runs the model on stand-ins
+                return None
+            thread.model_calls += 1
+            thread.no_grad_calls += not is_grad_enabled()
+        elif phase == DATA and thread.phase == DATA:
+            return None
+        stepped, compiled_step.optimizer = compiled_step.optimizer, None
+        watching = False
+        for recording in active:
+            try:
+                if recording.failed:
+                    _drop_window(recording, thread)
+                    continue
+                if stepped is not None and not thread.optimizer_depth:
+                    recording.step_event(thread, recording.rule.optimizer_stepped, stepped)
+                windows = recording.windows
+                unsettled = recording.ledger.step is None or recording.rule.batch_in_use
+                if unsettled or (windows and (windows.part or windows.attention)):
+                    recording.entering(thread, phase)
+                for entered in recording.on_enter[phase]:
+                    entered(phase, subject)
+                watching |= recording.watch_modules
+            except Exception as error:
+                contain(recording, error)
+        if phase == OPTIMIZER:
+            thread.optimizer_depth += 1
+        elif phase == BACKWARD:
+            thread.backward_depth += 1
+            thread.has_closure = thread.optimizer_depth > 0
+        thread.skip_modules = phase != OPTIMIZER and not watching
+        previous = thread.switch(phase, perf_counter_ns())
+        return thread, phase, previous, thread.totals_ns[phase], subject, active, False
+    except Exception as error:
+        _contain_all(error)
+        return None
+    finally:
+        thread.busy = False
+        set_eval_frame(compiler)
+
+
+@skipped
+def leave(token: _Token, returned: bool) -> None:
+    thread, phase, previous, before_ns, subject, active, cruised = token
+    if cruised and returned and compiled_step.optimizer is None and not _stepped_in_backward:
+        try:
+            if (cruise := thread.cruise) and cruise.leave(thread, phase, before_ns, subject):
+                return
+        except Exception as error:
+            _contain_all(error)
+    compiler = set_eval_frame(None)
+    thread.busy = True
+    try:
+        if phase == _NESTED_MODULE:
+            _leave_nested_module(subject, active)
+            return
+        thread.switch(previous, perf_counter_ns())
+        thread.skip_modules = previous in _HIDES_MODULES and not _watching_modules(active)
+        visit = (thread.totals_ns[phase] - before_ns) << VISIT_SHIFT | phase
+        if phase == DATA and (not returned or isinstance(subject, DataLoader)):
+            visit |= NO_CALL
+        stepped = _optimizers_done(thread, phase, subject, returned) if phase >= BACKWARD else None
+        for recording in active:
+            if recording.failed or recording.ending:
+                continue
+            try:
+                if previous != phase:  # else it is part of an outer call, such as a wrapping optimizer's
+                    recording.visits.append(visit)
+                for left in recording.on_leave[phase]:
+                    left(phase, subject, returned)
+                rule = recording.rule
+                if stepped and len(stepped) == 1:
+                    recording.step_event(thread, rule.optimizer_stepped, stepped[0])
+                elif stepped:
+                    recording.step_event(thread, rule.optimizers_stepped, stepped)
+                elif phase == FORWARD and returned and not rule.ignores_models:
+                    recording.step_event(thread, rule.model_called, subject, is_grad_enabled())
+                elif rule.counts_batches and phase == DATA and not visit & NO_CALL:
+                    rule.batch_delivered()
+            except Exception as error:
+                contain(recording, error)
+    except Exception as error:
+        _contain_all(error)
+    finally:
+        thread.busy = False
+        set_eval_frame(compiler)
+
+
+def _optimizers_done(thread: ThreadClock, phase: int, subject: object, returned: bool) -> list[object] | None:
+    """The optimizers whose steps count now. Those that step inside backward count when it has ended."""
+    if phase == OPTIMIZER:
+        thread.optimizer_depth -= 1
+        compiled_step.optimizer = None
+        if thread.optimizer_depth or not returned:
+            return None
+        if not ranges.in_backward():
+            return [subject]
+        _stepped_in_backward.append(subject)
+        return None
+    thread.backward_depth -= 1
+    if not _stepped_in_backward or thread.backward_depth or ranges.in_backward():
+        return None
+    stepped = _stepped_in_backward.copy()
+    _stepped_in_backward.clear()
+    return stepped
+
+
+def _watching_modules(active: tuple[Recording, ...]) -> bool:
+    for recording in active:  # noqa: SIM110 (twice as fast as `any`)
+        if recording.watch_modules:
+            return True
+    return False
+
+
+def _enter_nested_module(thread: ThreadClock, module: object, active: tuple[Recording, ...]) -> _Token | None:
+    """Reached only while modules are watched, or once when another thread wants this one's attention."""
+    for recording in active:
+        try:
+            if recording.windows and recording.windows.attention:
+                recording.poll(thread)
+            if recording.watch_modules and not recording.failed:
+                for entered in recording.on_module_enter:
+                    entered(module)
+        except Exception as error:
+            contain(recording, error)
+    watching = tuple(recording for recording in active if recording.watch_modules)
+    thread.skip_modules = not watching
+    return (thread, _NESTED_MODULE, OTHER, 0, module, watching, False) if watching else None
+
+
+def _leave_nested_module(module: object, watching: tuple[Recording, ...]) -> None:
+    for recording in watching:
+        try:
+            for left in () if recording.failed else recording.on_module_leave:
+                left(module)
+        except Exception as error:
+            contain(recording, error)
+
+
+def _drop_window(recording: Recording, thread: ThreadClock) -> None:
+    if recording.windows and recording.windows.part:
+        recording.poll(thread)
+
+
+def count_compiled_step() -> None:
+    """Counts a step that compiled code took since the last hook."""
+    stepped, compiled_step.optimizer = compiled_step.optimizer, None
+    if stepped is not None:
+        each(
+            lambda recording, thread: recording.step_event(thread, recording.rule.optimizer_stepped, stepped)
+        )
+
+
+def _poll_anywhere(recording: Recording, thread: ThreadClock) -> None:
+    if ranges.between_range_edges():  # otherwise the sampling thread asks again
+        recording.poll(thread)
+
+
+main_thread_poll = interpreter.MainThreadCall(lambda: each(_poll_anywhere, also_failed=True))
+
+
+def _optimizer_built(optimizer: object) -> None:
+    each(lambda recording, thread: recording.step_event(thread, recording.rule.optimizer_built), starts=True)
+
+
+def _job_profiler_starting(takes_kineto: bool) -> None:
+    each(lambda recording, thread: recording.give_way(thread, takes_kineto=takes_kineto), also_failed=True)
+
+
+def _thread_starting(new: Any) -> None:
+    """The main thread may now wait for the new one, unable to close a window that the new one needs gone."""
+
+    def close_startup(recording: Recording, thread: ThreadClock) -> None:
+        part = recording.windows and recording.windows.part
+        if part and part.wanted.kind == "startup" and not _is_housekeeping(new):
+            recording.missed_operators = True
+            recording.interrupt_window(thread)
+
+    each(close_startup)
+
+
+def _is_housekeeping(thread: threading.Thread) -> bool:
+    """A daemon that runs a library's code, such as a progress bar's monitor or a queue's feeder."""
+    code = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
+    return thread.daemon and code is not None and user_code.is_library(code.co_filename)
+
+
+def _thread_ending(_: object) -> None:
+    each(Recording.release_window, also_failed=True)
+
+
+HOOKS = hooks.Hooks(enter, leave, _optimizer_built, _job_profiler_starting, _thread_starting, _thread_ending)

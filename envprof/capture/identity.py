@@ -1,0 +1,220 @@
+"""Which run this process belongs to, and how it describes itself there."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import socket
+import sys
+import time
+from dataclasses import dataclass, field
+
+import msgspec
+import psutil
+import torch
+
+from envprof.capture import launchers
+from envprof.capture.compat import machine
+from envprof.options import Options
+from envprof.options.runconfig import Entry
+from envprof.store import index, records, rounds
+from envprof.store.folder import ProcessFolder, RunFolder
+from envprof.version import __version__
+
+
+class Lineage(msgspec.Struct, kw_only=True):
+    """What a process tells its descendants through PROF_RUN_CONFIG, beyond its run."""
+
+    script: str
+    family: str
+    marks: list[str]  # of the launchers' variables, which do not make a descendant a rank as well
+    attempt: int
+    has_attempt: bool
+    named: bool
+    seeks_group: bool
+
+
+@dataclass
+class Identity:
+    run: RunFolder
+    parent_run_id: str | None
+    started_ns: int  # since the epoch
+    placement: records.Placement  # changed in place, so that a copy that waits to be logged is never stale
+    family: str  # the key of the process that began the run, and of the children that joined it
+    url: str | None = field(default=None, repr=False)
+    named: bool = False  # `run_id` is the user's
+    seeks_group: bool = False  # no launcher named its peers; `init_process_group` still may
+    stays: bool = False  # in its run, wherever those peers are
+    with_parent: bool = False  # it is in its parent's run
+    parent_reports: bool = False  # and the parent outlives it
+    has_attempt: bool = False
+    may_restart: bool = False  # a crash will be followed by another attempt
+    grouped: bool = False  # it has been in a process group, so all of its peers have started
+    seat: rounds.Seat | None = None
+    _group: tuple[launchers.Launch, int] | None = None
+    _next_beat_s: float = 0.0
+
+    @property
+    def run_id(self) -> str:
+        return self.run.path.name
+
+    def entry(self) -> Entry:
+        """Its part of PROF_RUN_CONFIG."""
+        lineage = Lineage(
+            script=script_name(),
+            family=self.family,
+            marks=launchers.marks(os.environ),
+            attempt=self.placement.attempt,
+            has_attempt=self.has_attempt,
+            named=self.named,
+            seeks_group=self.seeks_group,
+        )
+        return {
+            "run_id": self.run_id,
+            "run_path": str(self.run.path),
+            "parent_run_id": self.parent_run_id,
+            "lineage": msgspec.to_builtins(lineage),
+        }
+
+    def refresh_placement(self) -> records.Placement | None:
+        """The placement, if `init_process_group` has changed it. It touches no storage."""
+        if (found := machine.distributed_rank()) is None:
+            return None
+        rank, world_size = found
+        self.grouped = True
+        if self.seeks_group and world_size > 1 and (address := machine.store_address()):
+            self.seeks_group = False
+            self._group = launchers.meeting(*address, world_size), rank
+        if found == (self.placement.rank, self.placement.world_size):
+            return None
+        self.placement.rank, self.placement.world_size = found
+        return self.placement
+
+    def _group_claim(self, group: launchers.Launch, rank: int) -> rounds.Claim:
+        key = launchers.digest(group.key, None if self.named else script_name())
+        return rounds.Claim(key, str(rank), self.started_ns, follows=self.family)
+
+    def take_seat(self, claim: rounds.Claim, size: int | None, series: str | None) -> None:
+        """In a run of `series`, or else in the present one."""
+        output = self.run.path.parent
+        joined = rounds.join_series(output, series, claim) if series else rounds.join_run(self.run, claim)
+        self._settle(joined, claim, size, series)
+
+    def tend(self, folder: ProcessFolder | None) -> ProcessFolder | None:
+        """The writer's thread calls it before each flush. Returns where the process's folder is now."""
+        if self.seat and time.monotonic() >= self._next_beat_s:
+            self._next_beat_s = time.monotonic() + rounds.BEAT_INTERVAL_S
+            self.seat.round.beat()
+        if self._group is None:
+            return folder
+        (group, rank), self._group = self._group, None
+        self.join_group(group, rank)
+        if folder is None:
+            return None
+        if folder.run != self.run:
+            folder = folder.move_to(self.run)
+        folder.append(self.placement)
+        self._list_run()
+        return folder
+
+    def make_folder(self, options: Options) -> ProcessFolder:
+        self._take_attempt()
+        folder = self.run.add_process(self._folder_name())
+        start = records.Start(
+            run_id=self.run_id,
+            parent_run_id=self.parent_run_id,
+            script=script_name(),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            created_s=psutil.Process().create_time(),
+            started_us=self.started_ns // 1000,
+            device=options.device,
+            options=options.resolved(),
+            versions={
+                "envprof": __version__,
+                "python": platform.python_version(),
+                "torch": str(torch.__version__),
+                "cuda": torch.version.cuda,
+                "rocm": torch.version.hip,
+            },
+            hardware=_hardware(),
+        )
+        folder.append(start)
+        folder.append(self.placement)
+        self._list_run()
+        return folder
+
+    def _take_attempt(self) -> None:
+        """Only a run that the user named can have had earlier launches."""
+        if self.named and not self.has_attempt:
+            claim = rounds.Claim(self.family, None, self.started_ns)
+            self.placement.attempt, self.has_attempt = rounds.join_run(self.run, claim).header.attempt, True
+
+    def join_group(self, group: launchers.Launch, rank: int) -> None:
+        claim, before = self._group_claim(group, rank), self.run
+        if self.seat:
+            self.seat.round.leave()
+        if self.with_parent:
+            self._take_attempt()  # so that the parent, which may write later, finds its own
+        if self.named or self.stays or (self.with_parent and group.alone):
+            self.take_seat(claim, group.world_size, series=None)
+        elif joined := rounds.join_existing(self.run, claim):
+            self._settle(joined, claim, group.world_size, None)
+        else:
+            self.take_seat(claim, group.world_size, series=series_name(group.label))
+        if self.run != before:
+            if self.parent_reports:
+                with contextlib.suppress(OSError):  # the parent may have recorded nothing
+                    before.continued.write_text(self.run_id + "\n")
+            self.with_parent = self.parent_reports = False
+
+    def _settle(
+        self, joined: rounds.Round, claim: rounds.Claim, size: int | None, series: str | None
+    ) -> None:
+        self.run, self.seat, self.has_attempt = joined.run, rounds.Seat(joined, claim, size, series), True
+        self.placement.attempt, self.placement.launch = joined.header.attempt, claim.key
+        self.placement.run_id = self.run_id
+
+    def _folder_name(self) -> str:
+        prefix = "" if self.placement.rank is None else f"rank{self.placement.rank}-"
+        return f"{prefix}{file_safe(socket.gethostname())}-{os.getpid()}"
+
+    def _list_run(self) -> None:
+        """One rank on each disk does it for all."""
+        if self.seat is None or self.seat.round.founded or not self.placement.rank:
+            with contextlib.suppress(OSError, RuntimeError):  # no home folder, or a read-only one
+                index.add(self.run.path, self.run_id, script_name(), self.started_ns // 1000)
+
+
+def script_name() -> str:
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    if spec is not None:
+        return str(spec.name).removesuffix(".__main__")
+    name = os.path.basename(sys.argv[0]) if getattr(sys, "argv", None) else ""
+    if name == "-m" and "-m" in sys.orig_argv[:-1]:  # its parent packages are still being imported
+        return sys.orig_argv[sys.orig_argv.index("-m") + 1]
+    return "python" if name in ("", "-", "-c", "-m") else name
+
+
+def series_name(label: str) -> str:
+    script = file_safe(script_name().removesuffix(".py"))
+    return f"{script}-{file_safe(label)}" if label else script
+
+
+def file_safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-.")[:40] or "unnamed"
+
+
+def _hardware() -> dict[str, object]:
+    cpu = None
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as info:
+        cpu = next((line.partition(":")[2].strip() for line in info if line.startswith("model name")), None)
+    return {
+        "system": platform.system(),
+        "machine": platform.machine(),
+        "cpu": cpu,
+        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "memory_bytes": psutil.virtual_memory().total,
+    }

@@ -1,0 +1,118 @@
+"""Starts and ends recordings, and carries them across forks."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+
+from envprof.capture import dispatch, phases
+from envprof.capture.compat import hooks
+from envprof.capture.compat.dynamo import unseen
+from envprof.capture.compat.patches import Patches
+from envprof.capture.identity import Identity
+from envprof.capture.phases import ThreadClock
+from envprof.capture.recording import Recording
+from envprof.options import Options
+from envprof.schedule import Action
+from envprof.store.records import EndStatus
+
+_FORK_WAIT_S = 0.25
+
+after_fork_in_child: list[Callable[[], None]] = []
+_patches: Patches | None = None
+
+
+def install_hooks() -> None:
+    global _patches
+    if _patches is None:
+        _patches = hooks.install(dispatch.HOOKS)
+        _follow_forks()
+
+
+def start(options: Options, identity: Identity, schedule: Callable[[int], Action] | None = None) -> Recording:
+    """Only the newest recording opens windows; all of them time steps."""
+    install_hooks()
+    dispatch.each(Recording.pause_windows, also_failed=True)
+    recording = Recording(options, identity, dispatch.main_thread_poll.request, schedule)
+    _set_recordings((*dispatch.recordings, recording))
+    _apply(recording, lambda recording, _: recording.start())
+    return recording
+
+
+def finish(recording: Recording, status: EndStatus, error: BaseException | None = None) -> None:
+    dispatch.count_compiled_step()
+    try:
+        _apply(recording, lambda recording, thread: recording.finish(thread, status, error))
+    finally:
+        _set_recordings(tuple(other for other in dispatch.recordings if other is not recording))
+        if dispatch.recordings and (windows := dispatch.recordings[-1].windows):
+            windows.paused = False
+
+
+def _set_recordings(recordings: tuple[Recording, ...]) -> None:
+    for recording in recordings:
+        recording.has_company = len(recordings) > 1
+        recording.stop_cruising()
+    dispatch.recordings = recordings
+
+
+@unseen
+def _apply(recording: Recording, action: dispatch.Action) -> None:
+    thread = phases.current.thread
+    was_busy, thread.busy = thread.busy, True
+    try:
+        action(recording, thread)
+    except Exception as error:
+        dispatch.contain(recording, error)
+    finally:
+        thread.busy = was_busy
+
+
+@functools.cache
+def _follow_forks() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_before_fork, after_in_parent=_resume, after_in_child=_forget_parent)
+
+
+@unseen
+def _before_fork() -> None:
+    """A child forked inside a window would go on recording, and one of our threads might hold a lock."""
+
+    def pause(recording: Recording, thread: ThreadClock) -> None:
+        recording.interrupt_window(thread)
+        recording.ticker.stop(_FORK_WAIT_S)
+        recording.writer.background.stop(_FORK_WAIT_S)
+
+    dispatch.each(pause, also_failed=True)
+
+
+@unseen
+def _resume() -> None:
+    def resume(recording: Recording, thread: ThreadClock) -> None:
+        recording.ticker.start()
+        recording.writer.background.start()
+        if recording.windows and recording.windows.attention:
+            recording.poll(thread)
+
+    dispatch.each(resume, also_failed=True)
+
+
+@unseen
+def _forget_parent() -> None:
+    """The parent's recordings are the parent's to save."""
+
+    def drop(recording: Recording, _: ThreadClock) -> None:
+        recording.failed = True  # keeps it silent
+        recording.stop_cruising()
+        if recording.windows:
+            recording.windows.discard()
+        recording.close_observers()
+
+    for recording in dispatch.recordings:
+        _apply(recording, drop)
+    dispatch.recordings = ()
+    dispatch.main_thread_poll.pending = False
+    phases.current.thread = ThreadClock(phases.current.thread.ident)
+    for callback in after_fork_in_child:
+        callback()

@@ -1,0 +1,105 @@
+"""Whether the job gets the cores that it asks for, and how much memory is left."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import os
+import threading
+import time
+
+import psutil
+import torch
+
+from envprof.capture.compat import machine, names
+from envprof.capture.observer import Observer
+from envprof.capture.observers.causes import procfs
+from envprof.capture.observers.causes.cgroups import Cgroups
+from envprof.store import causes, steps
+from envprof.store.folder import ProcessFolder
+
+_READING_INTERVAL_NS = 20_000_000  # so every step that could be a stall ends with a reading
+_LONG_QUEUE_NS = 10_000_000
+_MOST_LONG_QUEUES = 1024
+_EARLY_FLUSHES = 10
+_FLUSHES_PER_SNAPSHOT = 10
+
+
+class MachineLoad(Observer):
+    skips_steps = True
+
+    def __init__(self) -> None:
+        self._read_ns = 0
+        self._last: tuple[int, int] | None = None  # the thread, and its time in the run queue so far
+        self._watched_ns = 0
+        self._queued_ns: int | None = None
+        self._long_queues: list[tuple[int, int]] = []  # a heap of nanoseconds and step
+        self._threads: int | None = None
+        self._device: object = None
+        self._cgroups: Cgroups | None = None
+        self._first_periods: tuple[int, int] | None = None
+        self._flushes = 0
+
+    def step_began(self, step: int | None) -> None:
+        if not step:
+            return
+        now_ns = time.perf_counter_ns()
+        if step == 1:
+            self._last, self._queued_ns, self._watched_ns, self._long_queues = None, None, 0, []
+            self._device = _device_properties()
+        elif now_ns - self._read_ns < _READING_INTERVAL_NS:
+            return
+        self._threads = torch.get_num_threads()
+        thread, total_ns = threading.get_ident(), procfs.run_queue_ns()
+        if self._last and self._last[0] == thread and total_ns is not None:
+            queued_ns = max(total_ns - self._last[1], 0)
+            self._queued_ns = (self._queued_ns or 0) + queued_ns
+            self._watched_ns += now_ns - self._read_ns
+            if queued_ns > _LONG_QUEUE_NS:
+                full = len(self._long_queues) >= _MOST_LONG_QUEUES
+                (heapq.heappushpop if full else heapq.heappush)(self._long_queues, (queued_ns, step - 1))
+        self._read_ns, self._last = now_ns, None if total_ns is None else (thread, total_ns)
+
+    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
+        if self._threads is None:
+            return
+        self._flushes += 1
+        if final or self._flushes <= _EARLY_FLUSHES or self._flushes % _FLUSHES_PER_SNAPSHOT == 0:
+            folder.write_snapshot(causes.MACHINE, self._snapshot())
+
+    def _snapshot(self) -> causes.Machine:
+        cgroups = self._cgroups = self._cgroups or Cgroups()
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        in_group, on_machine = cgroups.memory_left_bytes(), None
+        with contextlib.suppress(OSError):  # the job may be out of descriptors
+            on_machine = psutil.virtual_memory().available
+        left = min((found for found in (in_group, on_machine) if found is not None), default=None)
+        local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+        return causes.Machine(
+            cores=min(cores, cgroups.cores or cores),
+            threads=self._threads,
+            local_ranks=int(local_ranks) if local_ranks.isdecimal() and len(local_ranks) < 6 else 1,
+            watched_ns=self._watched_ns,
+            queued_ns=self._queued_ns,
+            throttled_share=self._throttled_share(cgroups.periods()),
+            long_queues=[(step, queued_ns) for queued_ns, step in self._long_queues.copy()],
+            memory_left_bytes=left,
+            memory_limited=left is not None and left == in_group,
+            device_memory_bytes=getattr(self._device, "total_memory", None),
+            device_name=getattr(self._device, "name", None),
+        )
+
+    def _throttled_share(self, periods: tuple[int, int] | None) -> float | None:
+        first = self._first_periods = self._first_periods or periods
+        if not periods or not first or periods[0] <= first[0]:
+            return None
+        return (periods[1] - first[1]) / (periods[0] - first[0])
+
+
+def _device_properties() -> object:
+    for device in ("cuda", "xpu", "npu"):
+        if machine.device_ready(device):
+            with contextlib.suppress(RuntimeError, AttributeError):
+                module = names.find(device)
+                return module.get_device_properties(module.current_device())
+    return None

@@ -1,0 +1,169 @@
+"""Decides which steps to probe: a few, when much of a step is outside the model or memory grows."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import os
+import statistics
+from collections.abc import Container
+from typing import TYPE_CHECKING
+
+from envprof.capture.compat import causes as compat
+from envprof.capture.observer import Observer
+from envprof.capture.observers.causes import tracer
+from envprof.capture.observers.causes.loaders import LoaderUse
+from envprof.capture.observers.causes.workers import WorkerProbes
+from envprof.capture.phases import DATA, NAMES, OPTIMIZER, OTHER, OWN, current
+from envprof.store import causes, steps
+from envprof.store.folder import ProcessFolder
+
+if TYPE_CHECKING:
+    from envprof.capture.recording import Recording
+
+# Clear of the steps after which jobs usually log or save, so that a probe does not hide a stall.
+_FIRST_CHECKS = (7, 14, 19)
+_RECENT_STEPS = 5
+_LARGE_NS = 1_000_000
+_LARGE_SHARE = 0.15
+_REPEATS = 3  # a busy machine can spoil one
+_MOST_PROBES = 8
+_GROWTH = 2  # a phase that has grown this much is probed again
+_MOST_MEMORY_PROBES = 2
+_MEMORY_RISE_BYTES = 4_000_000  # from one check to the next, twice running
+
+
+class Prober(Observer):
+    def __init__(self, recording: Recording, loaders: LoaderUse) -> None:
+        self._recording = recording
+        self._loaders = loaders
+        self._pid = os.getpid()
+        self._totals: collections.deque[tuple[int, ...]] = collections.deque(maxlen=_RECENT_STEPS + 1)
+        self._next_check = _FIRST_CHECKS[0]
+        self._tracer: tracer.Tracer | None = None
+        self._usual_ns: dict[int, int] = {}
+        self._traced: Container[int] = ()
+        self._memory_bytes: collections.deque[int] = collections.deque(maxlen=3)
+        self._probes: list[causes.Probe] = []
+        self._workers: WorkerProbes | None = None
+        self._saved = (0, 0)
+        loaders.before_workers = self._prepare_workers
+
+    def follows(self, phase: int) -> bool:
+        return self._tracer is not None
+
+    def next_step(self, step: int) -> float:
+        return self._next_check - _RECENT_STEPS
+
+    def entered(self, phase: int, subject: object) -> None:
+        if self._tracer:
+            self._switch(self._tracer, phase)
+
+    def _prepare_workers(self) -> None:
+        if not self._workers:
+            with contextlib.suppress(OSError):
+                self._workers = WorkerProbes()
+
+    def left(self, phase: int, subject: object, returned: bool) -> None:
+        if self._tracer:
+            self._switch(self._tracer, current.thread.phase)
+
+    def _switch(self, running: tracer.Tracer, phase: int) -> None:
+        if running.thread is current.thread:
+            running.stop()
+            if phase in self._traced:
+                running.start(phase)
+
+    def window_opened(self, name: str, kind: object) -> None:
+        self._finish()
+
+    def step_began(self, step: int | None) -> None:
+        if self._tracer:
+            self._finish()
+        if not step:
+            self._totals.clear()
+            self._memory_bytes.clear()
+            self._next_check = _FIRST_CHECKS[0]
+        elif step >= self._next_check - _RECENT_STEPS:
+            self._totals.append(tuple(current.thread.totals_ns))
+            if step >= self._next_check and not self._recording.ledger.flags & steps.RECORDED:
+                self._next_check = next((n for n in _FIRST_CHECKS if n > step), (step * 3 // 40 + 1) * 20 + 3)
+                self._consider()
+
+    def _finish(self) -> None:
+        running, self._tracer = self._tracer, None
+        if running:
+            running.stop()
+            self._recording.listen()
+            if running.error:
+                raise running.error
+            usual_ns = {NAMES[phase]: ns for phase, ns in self._usual_ns.items()}
+            self._probes.append(running.result(usual_ns, self._recording.ledger.step))
+
+    def _consider(self) -> None:
+        totals = list(self._totals)
+        if len(totals) < 2:
+            return
+        spent_ns = [[b[phase] - a[phase] for a, b in itertools.pairwise(totals)] for phase in range(OWN)]
+        usual_ns = [int(statistics.median(each)) for each in spent_ns]
+        # The quickest step: on a busy machine the model's phases can take many times their due.
+        least_ns = max(_LARGE_NS, _LARGE_SHARE * min(map(sum, zip(*spent_ns, strict=True))))
+        # As under Lightning, the user's step function can run inside the optimizer's phase.
+        outside = (OTHER, OPTIMIZER) if current.thread.has_closure else (OTHER,)
+        large = list(outside) if sum(usual_ns[phase] for phase in outside) >= least_ns else []
+        if self._loaders.latest and self._loaders.latest.workers:
+            if statistics.fmean(spent_ns[DATA]) >= least_ns:  # workers deliver in bursts
+                self._ask_workers()
+        elif usual_ns[DATA] >= least_ns:
+            large.append(DATA)
+        counters = self._recording.ledger.counters
+        self._memory_bytes.append(counters.rss_bytes + counters.device_allocated_bytes)
+        if any(self._lacks_probes(NAMES[phase], usual_ns[phase]) for phase in large):
+            self._start({phase: usual_ns[phase] for phase in large})
+        elif self._lacks_memory_probes():
+            self._start({})
+
+    def _start(self, usual_ns: dict[int, int]) -> None:
+        """With no phase to time, it looks through the whole step for lists that grow."""
+        if tracer.is_free():
+            self._recording.ledger.flags |= steps.PROBED
+            self._usual_ns, self._traced = usual_ns, usual_ns or range(OWN)
+            self._tracer = tracer.Tracer(watches_lists=not usual_ns)
+            self._recording.listen()
+            self._switch(self._tracer, current.thread.phase)
+
+    def _lacks_memory_probes(self) -> bool:
+        rises = [after - before for before, after in itertools.pairwise(self._memory_bytes)]
+        made = sum(not probe.usual_ns for probe in self._probes)
+        return len(rises) == 2 and min(rises) >= _MEMORY_RISE_BYTES and made < _MOST_MEMORY_PROBES
+
+    def _ask_workers(self) -> None:
+        if not compat.fetchers():
+            effect = "the slow line in a DataLoader worker is not found"
+            self._recording.tell(compat.unsupported("utils.data._utils.fetch._MapDatasetFetcher", effect))
+        elif self._workers:
+            self._workers.ask()
+
+    def _lacks_probes(self, phase: str, usual_ns: int) -> bool:
+        if len(self._probes) >= _MOST_PROBES:
+            return False
+        earlier = [probe for probe in self._probes if phase in probe.usual_ns]
+        # One that ran out of events was costly, and says the same next time.
+        if sum(1 + probe.out_of_events for probe in earlier) < _REPEATS:
+            return True
+        return usual_ns > max(_GROWTH * max(probe.usual_ns[phase] for probe in earlier), _LARGE_NS)
+
+    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
+        counts = (len(self._probes), self._workers.answered() if self._workers else 0)
+        if counts != self._saved:
+            self._saved = counts
+            answers = self._workers.answers() if self._workers else []
+            folder.write_snapshot(causes.PROBES, causes.Probes(steps=self._probes.copy(), workers=answers))
+
+    def close(self) -> None:
+        if self._tracer:
+            self._tracer.stop()
+            self._tracer = None
+        if self._workers and self._loaders.starting_workers and os.getpid() != self._pid:
+            self._workers.serve()

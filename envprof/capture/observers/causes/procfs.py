@@ -1,0 +1,33 @@
+"""Reads small files of /proc without letting go of the GIL.
+
+Python's own reads release it several times. That would interrupt the job each time, and move a sample that
+follows away from the line that was running.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+_MOST_BYTES = 256
+_libc = ctypes.PyDLL(None) if sys.platform == "linux" else None
+
+
+def run_queue_ns() -> int | None:
+    """How long this thread has been ready to run but had no core."""
+    # Time on a core, time in the queue, and turns; all 0 if the kernel does not count them.
+    found = numbers(b"/proc/thread-self/schedstat")
+    return found[1] if found and found[0] else None
+
+
+def numbers(path: bytes) -> list[int] | None:
+    """None where there is no such file. It is opened each time, as the job may close any descriptor."""
+    if _libc is None or (descriptor := _libc.open(path, os.O_RDONLY | os.O_CLOEXEC)) < 0:
+        return None
+    try:
+        buffer = ctypes.create_string_buffer(_MOST_BYTES)
+        _libc.read(descriptor, buffer, ctypes.c_size_t(_MOST_BYTES - 1))
+    finally:
+        _libc.close(descriptor)
+    return [int(word) for word in buffer.value.split()] or None

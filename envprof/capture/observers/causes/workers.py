@@ -1,0 +1,85 @@
+"""Probes a fetch inside a forked DataLoader worker, which answers through shared memory."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import sys
+import time
+
+import msgspec
+import torch
+
+from envprof.capture.compat import causes as compat
+from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture.compat.dynamo import unseen
+from envprof.capture.observers.causes import procfs, tracer
+from envprof.capture.phases import DATA
+from envprof.store import causes
+
+_SLOTS = 3
+_SLOT_BYTES = 1 << 17
+# The first byte of a slot. The answer follows it and ends with a zero.
+_UNUSED, _ASKED, _ANSWERED = range(3)
+
+
+def _clocks_ns() -> tuple[int, int]:
+    """The wall clock without this thread's waits for a core, and its time on one."""
+    return time.perf_counter_ns() - (procfs.run_queue_ns() or 0), time.thread_time_ns()
+
+
+class WorkerProbes:
+    """Made before the workers are forked."""
+
+    def __init__(self) -> None:
+        self._shared = mmap.mmap(-1, _SLOTS * _SLOT_BYTES)
+        self._starts = range(0, _SLOTS * _SLOT_BYTES, _SLOT_BYTES)
+        self._clocks_ns = (0, 0)
+
+    def ask(self) -> None:
+        """For the first worker's next few fetches."""
+        for start in self._slots(_UNUSED):
+            self._shared[start] = _ASKED
+
+    def answered(self) -> int:
+        return len(self._slots(_ANSWERED))
+
+    def answers(self) -> list[causes.Probe]:
+        found = []
+        for start in self._slots(_ANSWERED):
+            text = self._shared[start + 1 : start + _SLOT_BYTES].partition(b"\0")[0]
+            with contextlib.suppress(msgspec.DecodeError):  # two loaders' workers wrote at once
+                found.append(msgspec.json.decode(text, type=causes.Probe))
+        return found
+
+    def _slots(self, state: int) -> list[int]:
+        return [start for start in self._starts if self._shared[start] == state]
+
+    # In the worker.
+
+    def serve(self) -> None:
+        for fetcher in compat.fetchers():
+            fetcher.fetch = wrappers.phase(fetcher.fetch, DATA, self._fetching, self._fetched)
+
+    @unseen
+    def _fetching(self, phase: int, fetcher: object) -> tracer.Tracer | None:
+        if not self._slots(_ASKED) or getattr(torch.utils.data.get_worker_info(), "id", None) != 0:
+            return None
+        fetch, self._clocks_ns = tracer.Tracer(), _clocks_ns()
+        fetch.start(phase, outer=sys._getframe(2))  # the frames above the wrapper are the parent's
+        return fetch
+
+    @unseen
+    def _fetched(self, fetch: tracer.Tracer, returned: bool) -> None:
+        fetch.stop()
+        probe = fetch.result({})
+        unqueued_ns, cpu_ns = (now - then for now, then in zip(_clocks_ns(), self._clocks_ns, strict=True))
+        probe.blocked_share = 1 - cpu_ns / max(unqueued_ns, 1)
+        with contextlib.suppress(UnicodeEncodeError):  # a file name that is not UTF-8
+            text = msgspec.json.encode(probe) + b"\0"
+            if returned and probe.lines and len(text) < _SLOT_BYTES and (asked := self._slots(_ASKED)):
+                self._shared[asked[0] + 1 : asked[0] + 1 + len(text)] = text
+                self._shared[asked[0]] = _ANSWERED
+                return
+        for start in self._slots(_ASKED)[:1]:  # or every later fetch would be traced
+            self._shared[start] = _ANSWERED

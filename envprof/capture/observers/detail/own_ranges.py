@@ -1,0 +1,58 @@
+"""Puts envprof's own events in the open window."""
+
+from __future__ import annotations
+
+import threading
+
+from envprof.capture.compat import detail
+from envprof.options import Options
+from envprof.tracefile.own import OwnEvent, range_name
+
+
+class _Calls(threading.local):
+    def __init__(self) -> None:
+        self.names: list[str | None] = []
+
+
+class OwnRanges:
+    """Nested ranges that end with a window and go on in the next. Only the window's thread gets them."""
+
+    def __init__(self, options: Options) -> None:
+        self._open, self._close = detail.range_functions(operators_recorded=options.enable_cpu_profiling)
+        self._calls = _Calls()
+        self._owner: int | None = None
+        self._handles: list[object] = []
+
+    @property
+    def names(self) -> list[str | None]:
+        """This thread's, outermost first."""
+        return self._calls.names
+
+    def window_opened(self) -> None:
+        self._owner = threading.get_ident()
+        self._handles = [name and self._open(name) for name in self.names]
+
+    def window_closing(self) -> None:
+        self._owner = None
+        while self._handles:
+            self._close_last()
+
+    def push(self, name: str | None) -> None:
+        """`name` comes from `range_name`. None stands for a call that gets no range."""
+        self.names.append(name)
+        if self._owner == threading.get_ident():
+            self._handles.append(name and self._open(name))
+
+    def pop(self) -> None:
+        if self.names:
+            self.names.pop()
+            if self._handles and self._owner == threading.get_ident():
+                self._close_last()
+
+    def add(self, event: OwnEvent) -> None:
+        """For an event that has a time of its own. Call it on the window's thread."""
+        self._close(self._open(range_name(event)))
+
+    def _close_last(self) -> None:
+        if (handle := self._handles.pop()) is not None:
+            self._close(handle)

@@ -1,0 +1,56 @@
+"""The process's resident memory."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import re
+import sys
+
+import psutil
+
+from envprof.capture.ledger import Counters
+from envprof.capture.observer import Observer
+from envprof.capture.observers.causes import procfs
+from envprof.capture.pace import EARLY_STEPS
+
+_TICKS_PER_READING = 5
+
+
+class HostMemory(Observer):
+    skips_steps = True
+
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
+        self._process = psutil.Process()
+        self._ticks = 0
+
+    def tick(self) -> None:
+        if self._ticks % _TICKS_PER_READING == 0:
+            self._read()
+        self._ticks += 1
+
+    def step_began(self, step: int | None) -> None:
+        if step and step < EARLY_STEPS:  # so that a short run has enough readings to show a trend
+            self._read()
+
+    def _read(self) -> None:
+        if pages := procfs.numbers(b"/proc/self/statm"):
+            self._counters.rss_bytes = pages[1] * mmap.PAGESIZE
+            return
+        with contextlib.suppress(OSError, psutil.Error):  # the job may be out of descriptors
+            self._counters.rss_bytes = self._process.memory_info().rss
+
+
+def peak_bytes() -> int | None:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux getrusage would give the peak of whatever program this process was before exec.
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        if found := re.search(rb"VmHWM:\s*(\d+) kB", status.read()):
+            return int(found[1]) * 1024
+    return None

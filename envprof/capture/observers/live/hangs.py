@@ -1,0 +1,145 @@
+"""Saves the threads' stacks when a job that was stepping has stopped.
+
+This needs the GIL. faulthandler's watchdog would not, but there is only one, and it is the job's. A process
+whose native code keeps the GIL falls silent instead, and readers of the run folder go by that.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+
+from msgspec.structs import replace
+
+from envprof.capture import phases, user_code
+from envprof.capture.compat.interpreter import current_frames, stack_of, uncaught_exception
+from envprof.capture.ledger import StepLedger
+from envprof.capture.observer import Observer
+from envprof.capture.observers.causes import frames
+from envprof.store import files, live, steps
+from envprof.store.folder import ProcessFolder
+from envprof.store.samples import Frame
+
+LEAST_S = 10.0
+_FIRST_WATCHED_STEP = 3  # steps 0 and 1 compile and warm up, and step 2 shows what is usual
+_LONGEST_TICK_S = 1.0  # after a longer gap, the process was suspended or this thread could not run
+_REFRESH_S = 5.0
+_MOST_LOOKS = 20
+_MOST_THREADS = 64
+_MOST_DEPTH = 128
+
+
+class Silence:
+    """How long the job has shown no progress, and whether that is far longer than usual."""
+
+    def __init__(self) -> None:
+        self.length_s = 0.0
+        self._progress: object = None
+        self._watched_s = 0.0
+        self._longest_s = 0.0
+
+    def add(self, elapsed_s: float, step: int, progress: object) -> bool:
+        """`progress` is any value that changes while the job gets on."""
+        elapsed_s = min(elapsed_s, _LONGEST_TICK_S)
+        if progress != self._progress:
+            if step >= _FIRST_WATCHED_STEP:
+                self._watched_s += self.length_s + elapsed_s
+                self._longest_s = max(self._longest_s, self.length_s)
+            self._progress, self.length_s = progress, 0
+            return False
+        self.length_s += elapsed_s
+        if step < _FIRST_WATCHED_STEP:
+            return False
+        usual_s = self._watched_s / (step - _FIRST_WATCHED_STEP + 1)
+        return self.length_s >= live.length_of_hang_s(usual_s, self._longest_s, LEAST_S)
+
+
+class HangWatch(Observer):
+    def __init__(self, ledger: StepLedger) -> None:
+        self._ledger = ledger
+        self._last_s = time.monotonic()
+        self._silence = Silence()
+        self._ran_users_code = False
+        self._looks = 0
+        self._pause: live.Pause | None = None  # replaced, never changed: the other thread may be saving it
+        self._saved: live.Pause | None = None
+        self._pauses = 0
+
+    def tick(self) -> None:
+        now_s, last_s = time.monotonic(), self._last_s
+        self._last_s = now_s
+        thread, step = self._ledger.thread, self._ledger.step
+        if thread is None or not step:
+            return
+        # Evaluation takes no steps, but its calls of the model show that the job gets on.
+        hangs = self._silence.add(now_s - last_s, step, (step, thread.model_calls))
+        pause = self._pause if self._pause and not self._pause.over else None
+        length_ns = int(self._silence.length_s * 1e9)
+        if not length_ns and self._looks < _MOST_LOOKS and not self._ran_users_code:
+            self._looks += 1
+            self._ran_users_code = _in_users_code(thread)
+        if not hangs:
+            if pause:
+                self._pause = replace(pause, over=True)
+        elif pause is None or length_ns - pause.length_ns >= _REFRESH_S * 1e9:
+            if pause and uncaught_exception():  # a collective timed out; where it waited is what matters
+                return
+            if self._ran_users_code and not _in_users_code(thread):
+                # The loop has returned, and an actor or a notebook waits for its next task.
+                self._pause = replace(pause, over=True) if pause else self._pause
+                self._silence = Silence()
+                return
+            self._pauses += pause is None
+            self._pause = live.Pause(
+                step=step,
+                phase=phases.NAMES[thread.phase],
+                length_ns=length_ns,
+                over=False,
+                threads=_threads(thread.ident),
+                library_paths=list(user_code.library_folders()),
+                stacks_file=f"stacks-{self._pauses}.txt",
+            )
+
+    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
+        pause = self._pause
+        if pause is None or (pause is self._saved and (pause.over or not final)):
+            return
+        if self._saved is None or self._saved.stacks_file != pause.stacks_file:
+            files.write_atomically(folder.path / pause.stacks_file, _as_text(pause))
+        self._saved = pause
+        if not pause.over:
+            pause = replace(pause, length_ns=max(pause.length_ns, int(self._silence.length_s * 1e9)))
+        folder.write_snapshot(live.PAUSE, pause)
+
+
+def _in_users_code(thread: phases.ThreadClock) -> bool:
+    stack = stack_of(thread.ident) or stack_of(threading.main_thread().ident or 0)
+    return any(frames.is_users(file) for file, _, _ in stack)
+
+
+def _threads(stepping: int) -> list[live.Thread]:
+    # Not `threading.enumerate()`, whose lock the stuck thread may hold.
+    names = {ident: thread.name for ident, thread in dict(getattr(threading, "_active", {})).items()}
+    main = threading.main_thread().ident
+    every = sorted(current_frames(), key=lambda ident: (ident != stepping, ident != main))
+    found = (live.Thread(name=str(names.get(ident, ident)), frames=_stack(ident)) for ident in every)
+    return list(itertools.islice((thread for thread in found if thread.frames), _MOST_THREADS))
+
+
+def _stack(thread: int) -> list[Frame]:
+    """Empty for envprof's own threads."""
+    stack = [Frame(file, line or 0, function) for file, line, function in reversed(stack_of(thread))]
+    if not stack or stack[0].file.startswith(user_code.OWN_FOLDER):
+        return []
+    stack = [frame for frame in stack if not frame.file.startswith(user_code.OWN_FOLDER)]
+    del stack[_MOST_DEPTH // 2 : -_MOST_DEPTH // 2]
+    return stack
+
+
+def _as_text(pause: live.Pause) -> bytes:
+    lines = [f"No step for {pause.length_ns / 1e9:.0f} s, in step {pause.step}, phase {pause.phase}."]
+    for thread in pause.threads:
+        lines += ["", f"Thread {thread.name} (most recent call last):"]
+        lines += [f'  File "{frame.file}", line {frame.line}, in {frame.function}' for frame in thread.frames]
+    return "\n".join([*lines, ""]).encode(errors="backslashreplace")

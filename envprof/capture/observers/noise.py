@@ -1,0 +1,125 @@
+"""How fast the machine ran while the job stepped, and what else it did. A comparison rests on both.
+
+A thread that spins while it waits for a starved helper looks busy, one that waits for a starved DataLoader
+worker looks asleep, and one on a slowed core looks as if it had more to do. Each would pass for slower code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from typing import NamedTuple
+
+from envprof.capture.observer import Observer
+from envprof.capture.observers.causes import procfs
+from envprof.store import noise, steps
+from envprof.store.folder import ProcessFolder
+
+_MOST_THREADS = 1024
+_LEAST_TICKS = 10  # /proc/stat counts in hundredths of a second
+_FIRST_INTERVAL_NS = 40_000_000
+_MOST_MARKS = 512  # then every other one goes, and the interval doubles
+_FLUSHES_PER_SNAPSHOT = 30
+_YARDSTICK = range(1000, 1300)
+
+
+class _Ticks(NamedTuple):
+    busy: float
+    idle: float
+    stolen: float
+    own: float
+
+
+class _Reading(NamedTuple):
+    time_ns: int
+    queued_ns: dict[int, int]  # by thread
+    ticks: _Ticks | None
+
+
+class MachineNoise(Observer):
+    skips_steps = True
+
+    def __init__(self) -> None:
+        self._first: _Reading | None = None
+        self._stepping_thread = 0
+        self._marks: list[noise.Mark] = []
+        self._interval_ns = _FIRST_INTERVAL_NS
+        self._due_ns = 0
+        self._flushes = 0
+
+    def step_began(self, step: int | None) -> None:
+        if step == 1:
+            self._first, self._stepping_thread = _read(), threading.get_native_id()
+            self._marks, self._interval_ns, self._due_ns = [], _FIRST_INTERVAL_NS, 0
+        if step and (now_ns := time.perf_counter_ns()) >= self._due_ns:
+            if len(self._marks) > _MOST_MARKS:
+                self._marks, self._interval_ns = self._marks[::2], 2 * self._interval_ns
+            self._due_ns = now_ns + self._interval_ns
+            self._marks.append(noise.Mark(step, _queued_ns(self._stepping_thread), _yardstick_ns()))
+
+    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
+        self._flushes += 1
+        if self._first and (final or self._flushes % _FLUSHES_PER_SNAPSHOT == 0):
+            found = _between(self._first, _read(), self._stepping_thread, self._marks.copy())
+            folder.write_snapshot(noise.SNAPSHOT, found)
+
+
+def _yardstick_ns() -> int:
+    """The time for a fixed piece of work, the second time that it is done, when the caches hold it."""
+    sum(_YARDSTICK)
+    started_ns = time.perf_counter_ns()
+    sum(_YARDSTICK)
+    return time.perf_counter_ns() - started_ns
+
+
+def _queued_ns(thread: int) -> int | None:
+    found = procfs.numbers(b"/proc/self/task/%d/schedstat" % thread)
+    return found[1] if found and found[0] else None
+
+
+def _between(first: _Reading, last: _Reading, stepping_thread: int, marks: list[noise.Mark]) -> noise.Noise:
+    helpers_ns = sum(
+        max(queued_ns - first.queued_ns.get(thread, 0), 0)
+        for thread, queued_ns in last.queued_ns.items()
+        if thread != stepping_thread
+    )
+    stolen = neighbours = None
+    if first.ticks and last.ticks:
+        spent = _Ticks(*(after - before for after, before in zip(last.ticks, first.ticks, strict=True)))
+        if spent.busy >= _LEAST_TICKS and spent.idle >= 0 and spent.stolen >= 0:
+            stolen = spent.stolen / (spent.busy + spent.stolen)
+            neighbours = max(spent.busy - spent.own, 0) / (spent.busy + spent.idle + spent.stolen)
+    return noise.Noise(
+        watched_ns=last.time_ns - first.time_ns,
+        helpers_queued_ns=helpers_ns if last.queued_ns else None,
+        stolen_share=stolen,
+        neighbours_share=neighbours,
+        marks=marks,
+    )
+
+
+def _read() -> _Reading:
+    queued_ns = {}
+    with contextlib.suppress(OSError):
+        for thread in map(int, os.listdir("/proc/self/task")[:_MOST_THREADS]):
+            if (found_ns := _queued_ns(thread)) is not None:
+                queued_ns[thread] = found_ns
+    return _Reading(time.perf_counter_ns(), queued_ns, _ticks())
+
+
+def _ticks() -> _Ticks | None:
+    if sys.platform != "linux":
+        return None
+    try:
+        cores = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+        with open("/proc/stat") as file:
+            rows = [words[1:9] for line in file if (words := line.split(None, 9)) and words[0] in cores]
+        columns = [sum(map(int, column)) for column in zip(*rows, strict=True)]
+        user, nice, system, idle, io, irq, soft_irq, stolen = columns
+    except (OSError, ValueError):  # a sandbox's /proc may hold anything
+        return None
+    own = sum(os.times()[:4]) * os.sysconf("SC_CLK_TCK")
+    return _Ticks(user + nice + system + irq + soft_irq, idle + io, stolen, own)

@@ -1,0 +1,69 @@
+"""What the device's allocator holds between steps, and when it runs out."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from envprof.capture.compat import accelerator
+from envprof.capture.observer import Observer
+from envprof.messages import Message
+from envprof.store import steps, timing
+from envprof.store.folder import ProcessFolder
+from envprof.summary.profiles import DeviceMemory
+
+if TYPE_CHECKING:
+    from envprof.capture.recording import Recording
+
+_READING_INTERVAL_S = 0.02  # a reading builds a dictionary of some hundred entries
+_OUT_OF_MEMORY = "out-of-memory"
+
+
+class AllocatorWatch(Observer):
+    """Reads where a step begins, so that a leak is not hidden by the activations of the moment."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._device = accelerator.Accelerator(recording.options.device)
+        self._latest: DeviceMemory | None = None
+        self._written: DeviceMemory | None = None
+        self._next_reading_s = 0.0
+
+    def step_began(self, step: int | None) -> None:
+        if time.monotonic() >= self._next_reading_s:
+            self._read()
+
+    def _read(self) -> None:
+        index = self._latest.index if self._latest else next(iter(self._device.in_use()), None)
+        if index is None or not self._device.ready():
+            return
+        self._next_reading_s = time.monotonic() + _READING_INTERVAL_S
+        memory = self._latest = self._device.memory(index)
+        counters = self._recording.ledger.counters
+        counters.device_allocated_bytes = memory.allocated_bytes
+        counters.device_reserved_bytes = memory.reserved_bytes
+
+    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
+        if final:
+            self._read()
+        if self._latest != self._written:
+            self._written = self._latest
+            folder.write_snapshot(timing.DEVICE_MEMORY, self._written)
+
+    def job_failed(self, error: BaseException) -> None:
+        """The traceback still holds the frames, and with them most of what was alive at the error."""
+        if not accelerator.is_out_of_memory(error) or not self._device.ready():
+            return
+        try:
+            files = self._device.allocator_state()
+            problem = "this torch cannot describe it"
+        except RuntimeError as failure:  # as with the cudaMallocAsync backend
+            files, problem = {}, str(failure).partition("\n")[0][:200]
+        outcome = (
+            f"is in the process's folder, under {_OUT_OF_MEMORY}/" if files else f"is not saved: {problem}"
+        )
+        text = f"the device ran out of memory. The allocator's state {outcome}."
+        self._recording.tell(Message("device-out-of-memory", text))
+        self._recording.writer.submit(
+            lambda folder: [folder.write_window_file(_OUT_OF_MEMORY, *file) for file in files.items()]
+        )

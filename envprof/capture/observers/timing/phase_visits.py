@@ -1,0 +1,57 @@
+"""Sums the visits to phases many at a time and off the job's threads, which is far cheaper than singly."""
+
+from __future__ import annotations
+
+import sys
+import threading
+
+import numpy as np
+from msgspec.structs import replace
+
+from envprof.capture.phases import DATA, NAMES, NO_CALL, OWN, VISIT_SHIFT
+from envprof.store.timing import BINS_PER_DOUBLING, RegionTotals
+
+
+class PhaseVisits:
+    def __init__(self, visits: list[int]) -> None:
+        """Among the `visits`, `~step` stands where a step begins."""
+        self._visits = visits
+        self._lock = threading.Lock()
+        self._step = 0
+        self._totals = {
+            phase: RegionTotals(NAMES[phase], "phase", 0, 0, sys.maxsize, 0, {}) for phase in range(DATA, OWN)
+        }
+        self._pending_ns = dict.fromkeys(self._totals, 0)  # in the step in progress
+
+    def totals(self) -> list[RegionTotals]:
+        self.count()
+        with self._lock:
+            return [replace(totals, bins=totals.bins.copy()) for totals in self._totals.values()]
+
+    def count(self) -> None:
+        with self._lock:
+            visits = np.array(self._visits[:], np.int64)
+            del self._visits[: len(visits)]
+            beginnings = np.flatnonzero(visits < 0)
+            steps = np.append(self._step, ~visits[beginnings])
+            self._step = int(steps[-1])
+            # Shares leave out step 0, and whatever came before the steps were numbered anew.
+            restarts = beginnings[(steps[1:] <= 1) | (steps[:-1] == 0)]
+            first, last = (found[-1] if len(found) else 0 for found in (restarts, beginnings))
+            for phase, totals in self._totals.items():
+                ours = (visits >= 0) & (visits % NO_CALL == phase)
+                spent_ns = (visits >> VISIT_SHIFT) * ours
+                totals.total_ns += int(spent_ns.sum())
+                if len(restarts):
+                    totals.in_steps_ns = self._pending_ns[phase] = 0
+                if len(beginnings):
+                    totals.in_steps_ns += self._pending_ns[phase] + int(spent_ns[first:last].sum())
+                    self._pending_ns[phase] = 0
+                self._pending_ns[phase] += int(spent_ns[last:].sum())
+                if len(calls_ns := spent_ns[ours & (visits & NO_CALL == 0)]):
+                    totals.min_ns = min(totals.min_ns, int(calls_ns.min()))
+                    totals.max_ns = max(totals.max_ns, int(calls_ns.max()))
+                    bins = (np.log2(np.maximum(calls_ns, 1)) * BINS_PER_DOUBLING).astype(np.int64)
+                    calls = np.bincount(bins)
+                    for which in np.flatnonzero(calls).tolist():
+                        totals.bins[which] = totals.bins.get(which, 0) + int(calls[which])

@@ -1,0 +1,69 @@
+"""Where each thread's time goes. Time belongs to the innermost phase."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from envprof.capture.cruise import Cruise
+
+# OWN is envprof's time, spent opening and saving windows.
+OTHER, DATA, FORWARD, BACKWARD, OPTIMIZER, OWN = range(6)
+# A visit to a phase is one integer: its nanoseconds, shifted, above this flag and the phase.
+VISIT_SHIFT = 4
+NO_CALL = 8  # starting a loader and finding it exhausted take time, but deliver no batch
+NAMES = ("other", "data", "forward", "backward", "optimizer", "envprof")
+
+
+class ThreadClock:
+    """Running totals for one thread. Steps are differences between readings."""
+
+    __slots__ = (
+        "backward_depth",
+        "busy",
+        "cruise",
+        "has_closure",
+        "ident",
+        "model_calls",
+        "no_grad_calls",
+        "optimizer_depth",
+        "phase",
+        "since_ns",
+        "skip_modules",
+        "totals_ns",
+    )
+
+    def __init__(self, ident: int) -> None:
+        self.ident = ident
+        self.phase = OTHER
+        self.since_ns = 0
+        self.totals_ns = [0] * len(NAMES)
+        self.model_calls = 0
+        self.no_grad_calls = 0
+        self.has_closure = False  # the last backward pass ran inside an optimizer's step
+        self.optimizer_depth = 0
+        self.backward_depth = 0
+        self.skip_modules = False  # the fast path of a module call inside another
+        self.cruise: Cruise | None = None
+        self.busy = False  # inside envprof's own code, which a signal handler or finalizer may interrupt
+
+    def switch(self, phase: int, now_ns: int) -> int:
+        """Returns the phase that was running."""
+        previous = self.phase
+        self.totals_ns[previous] += now_ns - self.since_ns
+        self.phase = phase
+        self.since_ns = now_ns
+        return previous
+
+
+def _new_clock(local: _Current) -> None:
+    local.thread = ThreadClock(threading.get_ident())
+
+
+class _Current(threading.local):
+    thread: ThreadClock
+    __init__ = _new_clock
+
+
+current = _Current()

@@ -1,0 +1,84 @@
+"""Which window each step belongs in."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from envprof.schedule import Action, Cycles
+from envprof.store.records import WindowKind
+
+
+class Wanted(NamedTuple):
+    name: str
+    kind: WindowKind
+
+
+class _Extra(NamedTuple):
+    name: str
+    first_step: int
+    steps: int
+
+
+STARTUP = Wanted("startup", "startup")
+WHOLE_PROCESS = Wanted("process", "process")
+
+
+class Plan:
+    def __init__(self, schedule: Callable[[int], Action] | None, startup: bool) -> None:
+        """Without a schedule, the whole process is recorded."""
+        self.records_everything = schedule is None
+        self.schedule_began = False
+        self._schedule = schedule
+        self._startup = STARTUP if startup else None
+        self._unfinished: Wanted | None = None
+        self.extras: collections.deque[_Extra] = collections.deque()
+        self._extra: Wanted | None = None
+        self._extra_ends = 0
+        self._schedule_ends = math.inf
+        if isinstance(schedule, Cycles) and schedule.repeat:
+            length = schedule.wait + schedule.warmup + schedule.active
+            self._schedule_ends = schedule.skip_first + schedule.repeat * length
+        self._wanted_last = True
+
+    def is_over(self, step: int | None, offset: int) -> bool:
+        """Whether `window_for` gave None last time and would again, so that it need not be called."""
+        return not (self._wanted_last or self.extras or not step or step - offset < self._schedule_ends)
+
+    def add(self, name: str, first_step: int, steps: int) -> None:
+        """A window that goes before the schedule. It begins late rather than never. For any thread."""
+        self.extras.append(_Extra(name, first_step, steps))
+
+    def window_for(self, step: int | None, offset: int = 0) -> Wanted | None:
+        """Called once a step, in order. None is the time before step 0; the schedule starts at `offset`."""
+        wanted = self._choose(step, offset)
+        self._wanted_last = wanted is not None
+        return wanted
+
+    def _choose(self, step: int | None, offset: int) -> Wanted | None:
+        if self._schedule is None:
+            return WHOLE_PROCESS
+        action = Action.NONE if step is None else self._schedule(step - offset)
+        if (self._extra or self.extras) and (extra := self._extra_for(step)):
+            self._unfinished = None
+            return extra
+        if action not in (Action.RECORD, Action.RECORD_AND_SAVE):
+            self._unfinished = None
+            return None if step else self._startup
+        wanted = (step and self._unfinished) or Wanted(f"from-step-{step}", "scheduled")
+        self._unfinished = wanted if action is Action.RECORD else None
+        self.schedule_began = True
+        return wanted
+
+    def _extra_for(self, step: int | None) -> Wanted | None:
+        if not step:  # the numbers that were asked for no longer mean anything
+            self.extras.clear()
+            self._extra = None
+        elif self._extra is None or step >= self._extra_ends:
+            self._extra = None
+            if due := next((extra for extra in self.extras.copy() if extra.first_step <= step), None):
+                self.extras.remove(due)
+                self._extra, self._extra_ends = Wanted(due.name, "scheduled"), step + due.steps
+        return self._extra

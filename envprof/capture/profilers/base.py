@@ -1,0 +1,59 @@
+"""The interface between the window state machine and whatever records inside a window."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from envprof.messages import Message
+
+
+@dataclass
+class Capture:
+    """What one window recorded."""
+
+    trace: bytes | None = None  # gzipped
+    files: dict[str, bytes] = field(default_factory=dict)  # by name, for the process's folder
+    size_bytes: int = 0  # uncompressed: what counts against `timeline_limit`
+    events: int = 0  # the job's, not envprof's own ranges
+    truncated: bool = False
+    range_left_open: bool = False  # no profiler may start on this thread until that range has ended
+    messages: list[Message] = field(default_factory=list)
+
+
+class Recorder(abc.ABC):
+    """Records one window at a time. Only `events` and `has_events` come from other threads."""
+
+    capacity_events: int  # how many a window may hold before it is cut
+    bytes_per_event: int  # about what one takes in the trace
+
+    @abc.abstractmethod
+    def start(self) -> None: ...
+
+    @abc.abstractmethod
+    def begin_step(self, index: int | None) -> None:
+        """Ends the range of the step before, and begins one for step `index` unless that is None."""
+
+    @abc.abstractmethod
+    def events(self) -> int:
+        """About how many events the open window holds."""
+
+    def has_events(self) -> bool:
+        """Whether the job is known to have run something in the open window."""
+        return False
+
+    def events_in_backward(self) -> int:
+        """About how many events the backward pass that is starting will add."""
+        return 0
+
+    @abc.abstractmethod
+    def stop(self) -> None: ...
+
+    @abc.abstractmethod
+    def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
+        """The result of the window that was stopped last."""
+
+    def discard(self, *, orphaned: bool) -> None:
+        """Stops and keeps nothing. An orphan was still open when another profiler started."""
+        self.stop()

@@ -1,0 +1,93 @@
+"""Operators, through torch's legacy profiler."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from envprof.capture.compat import kineto, legacy, ranges
+from envprof.capture.profilers import legacy_trace
+from envprof.capture.profilers.base import Capture
+from envprof.capture.profilers.timeline import ObservingRecorder, Timeline
+
+if TYPE_CHECKING:
+    from envprof.capture.recording import Recording
+
+# A range is two events of about 450 bytes, and stopping copies them twice.
+_CAPACITY_EVENTS = 80_000
+_EVENTS_PER_AUTOGRAD_NODE = 6
+
+
+class LegacyRecorder(ObservingRecorder):
+    bytes_per_event = 200
+
+    def __init__(self, recording: Recording) -> None:
+        options = self._options = recording.options
+        self._with_shapes = options.record_shapes or options.with_flops or options.profile_communication
+        # The count leaves out allocations, of which there are up to two for each operator.
+        self.capacity_events = _CAPACITY_EVENTS // (1 + self._with_shapes + options.profile_memory)
+        self._timeline = Timeline()
+        self.observers = [self._timeline]
+        self._threads: list[list[Any]] = []
+        self._ranges_before = self._events = self._own_events = 0
+
+    def start(self) -> None:
+        options = self._options
+        self._ranges_before = legacy.ranges_so_far() or 0
+        self._nodes_before = kineto.autograd_nodes_so_far()
+        self._events = self._own_events = 0
+        self._native_thread = threading.get_native_id()
+        self._started_ns = time.time_ns()
+        legacy.start(
+            shapes=self._with_shapes,
+            memory=options.profile_memory,
+            flops=options.with_flops,
+        )
+        self._open_ranges = ranges.OpenRanges()
+        if options.with_flops:
+            legacy.hide_flops_warnings()
+
+    def begin_step(self, index: int | None) -> None:
+        self._own_events += index is not None
+        self._timeline.begin_step(index)
+
+    def events(self) -> int:
+        """Only the sampling thread can count, so the recorded one gets its latest figure."""
+        if (now := legacy.ranges_so_far()) is not None:
+            self._ranges_before += 1  # the range that counted
+            self._events = now - self._ranges_before
+        return self._events
+
+    def has_events(self) -> bool:
+        return self._events > self._own_events
+
+    def events_in_backward(self) -> int:
+        before, self._nodes_before = self._nodes_before, kineto.autograd_nodes_so_far()
+        return (self._nodes_before - before) * _EVENTS_PER_AUTOGRAD_NODE
+
+    def stop(self) -> None:
+        try:
+            self._open_ranges.end_all()
+            self.begin_step(None)
+        finally:
+            legacy.restore_warnings()
+            self._threads = legacy.stop()
+
+    def discard(self, *, orphaned: bool) -> None:
+        self.stop()
+        self._threads = []
+
+    def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
+        threads, self._threads = self._threads, []
+        trace = legacy_trace.Conversion(threads, self._native_thread, self._with_shapes)
+        del threads
+        events = max(trace.ranges - self._own_events, 0)
+        capture = Capture(events=events, range_left_open=trace.range_left_open)
+        if not self._options.enable_cpu_profiling:  # this profiler cannot be told to leave them out
+            trace.events = [event for event in trace.events if event["cat"] != "cpu_op"]
+        if trace.events:
+            stamped = {**metadata, "baseTimeNanoseconds": self._started_ns}
+            legacy_trace.store(capture, trace.events, stamped, limit_bytes)
+        return capture

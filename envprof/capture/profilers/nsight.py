@@ -1,0 +1,97 @@
+"""Under Nsight, which owns CUPTI: NVTX ranges and a capture range for each scheduled window."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from envprof.capture.compat.accelerator import Accelerator
+from envprof.capture.phases import NAMES
+from envprof.capture.profilers.base import Capture
+from envprof.capture.profilers.device import ReopenWithDevice
+from envprof.capture.profilers.timeline import ObservingRecorder, Timeline
+from envprof.messages import Message
+from envprof.store.records import WindowKind
+
+if TYPE_CHECKING:
+    from envprof.capture.recording import Recording
+
+_cuda: Any = torch.cuda
+
+
+class _Nvtx(Timeline):
+    """Ranges have handles. Pushed ones could pair up with the job's own pops."""
+
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(_cuda.nvtx.range_start, _cuda.nvtx.range_end)
+        self._options = recording.options
+        self._device = Accelerator("cuda")
+        self._capturing = False
+        self._step: int | None = None
+
+    def window_opened(self, name: str, kind: WindowKind) -> None:
+        # By default Nsight ends with the first capture range, which must therefore not be the start-up.
+        if kind == "startup" or not self._device.in_use():
+            return
+        self._wait_for_device()
+        _cuda.profiler.start()
+        self._capturing = True
+        self.begin_step(self._step)
+        super().window_opened(name, kind)
+
+    def window_closing(self) -> None:
+        super().window_closing()
+        self.begin_step(None)
+        if self._capturing:
+            self._capturing = False
+            if self._device.ready():  # a forked child's is not
+                self._wait_for_device()
+                _cuda.profiler.stop()
+
+    def begin_step(self, index: int | None) -> None:
+        self._step = index
+        super().begin_step(index if self._capturing else None)
+
+    def entered(self, phase: int, subject: object) -> None:
+        self.region_entered(NAMES[phase])
+
+    def left(self, phase: int, subject: object, returned: bool) -> None:
+        self.region_left(NAMES[phase])
+
+    def _wait_for_device(self) -> None:
+        if self._options.sync_enable:
+            self._device.wait()
+
+
+class NsightRecorder(ObservingRecorder):
+    """It holds nothing: what a window records is in Nsight's report."""
+
+    capacity_events = bytes_per_event = 1
+
+    def __init__(self, recording: Recording) -> None:
+        self._nvtx = _Nvtx(recording)
+        self.observers = [self._nvtx, ReopenWithDevice(recording, Accelerator("cuda").in_use, ("process",))]
+        recording.tell(
+            Message(
+                "nsight",
+                "the job runs under Nsight, so envprof records no operators or kernels itself. It marks the "
+                "scheduled steps for nsys profile --capture-range=cudaProfilerApi.",
+            )
+        )
+
+    def start(self) -> None:
+        pass
+
+    def begin_step(self, index: int | None) -> None:
+        self._nvtx.begin_step(index)
+
+    def events(self) -> int:
+        return 0
+
+    def stop(self) -> None:
+        pass
+
+    def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
+        return Capture()

@@ -1,0 +1,171 @@
+"""Operators and kernels, through torch's Kineto profiler."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from envprof.capture.compat import detail, kineto, machine, ranges
+from envprof.capture.profilers.base import Capture, Recorder
+from envprof.options import Options
+from envprof.tracefile import own
+from envprof.tracefile.write import finish_trace
+
+# Stopping takes about 1.6 kB an event, so this many peak near 240 MB.
+_CAPACITY_EVENTS = 150_000
+_BYTES_PER_EVENT = 300
+_EVENTS_PER_AUTOGRAD_NODE = 6
+_ASSUMED_EVENTS_PER_S = 200_000.0
+_END_MARK = "envprof: end of window"
+
+
+class KinetoRecorder(Recorder):
+    def __init__(self, options: Options) -> None:
+        # Message sizes and FLOPs are worked out from shapes.
+        self._with_shapes = options.record_shapes or options.with_flops or options.profile_communication
+        # The event count leaves out allocations, of which there are up to two for each operator.
+        self.capacity_events = int(
+            _CAPACITY_EVENTS / (1 + 1.5 * self._with_shapes + 2 * options.profile_memory)
+        )
+        self.bytes_per_event = _BYTES_PER_EVENT + 150 * self._with_shapes + 300 * options.profile_memory
+        self._options = options
+        self._result: Any = None
+        self._step_range: object = None
+        self._events_per_s = _ASSUMED_EVENTS_PER_S
+
+    def start(self) -> None:
+        options = self._options
+        with_device = options.enable_cuda_profiling and machine.device_ready(options.device)
+        session = kineto.Session if options.enable_cpu_profiling else detail.RangesOnlySession
+        self._session = session(
+            use_device=options.device if with_device else None,
+            record_shapes=self._with_shapes,
+            profile_memory=options.profile_memory,
+            with_flops=options.with_flops,
+        )
+        self._started_s = time.monotonic()
+        # Without operators, torch's count says nothing of how many kernels there are.
+        counted = options.enable_cpu_profiling or not with_device
+        self._events_before = kineto.events_so_far() if counted else None
+        self._nodes_before = kineto.autograd_nodes_so_far()
+        self._own_events = 0
+        self._open_ranges = ranges.OpenRanges()
+        try:
+            self._session.start()
+        except Exception:
+            self._open_ranges.forget()
+            raise
+
+    def begin_step(self, index: int | None) -> None:
+        if self._step_range is not None:
+            ranges.close_range(self._step_range)
+            self._step_range = None
+        if index is not None:
+            self._own_events += 1
+            self._step_range = ranges.open_range(f"ProfilerStep#{index}")
+
+    def events(self) -> int:
+        now = kineto.events_so_far()
+        if now is None or self._events_before is None:
+            return int((time.monotonic() - self._started_s) * self._events_per_s)
+        return now - self._events_before
+
+    def has_events(self) -> bool:
+        return self._events_before is not None and self.events() > 0
+
+    def events_in_backward(self) -> int:
+        before, self._nodes_before = self._nodes_before, kineto.autograd_nodes_so_far()
+        return (self._nodes_before - before) * _EVENTS_PER_AUTOGRAD_NODE
+
+    def stop(self) -> None:
+        try:
+            self._open_ranges.end_all()
+            self.begin_step(None)
+            # This mark tells which of the profiler's thread numbers is ours.
+            ranges.close_range(ranges.open_range(_END_MARK))
+            self._own_events += 1
+        finally:
+            self._elapsed_s = time.monotonic() - self._started_s
+            self._result = self._session.stop()
+
+    def discard(self, *, orphaned: bool) -> None:
+        try:
+            self._open_ranges.end_all()
+            self.begin_step(None)
+        finally:
+            if orphaned:
+                self._session.stop_orphaned()
+            else:
+                self._session.stop()
+
+    def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
+        events = self._result.events()
+        total = len(events)
+        self._events_per_s = max(2 * total / self._elapsed_s, _ASSUMED_EVENTS_PER_S / 10)
+        survey = _Survey(events, self._options.with_flops)
+        left_open = survey.thread is not None and kineto.range_left_open(self._result, events, survey.thread)
+        del events
+        count = max(total - self._own_events - survey.uncounted, 0)
+        capture = Capture(events=count, range_left_open=left_open)
+        if len(survey.categories) < total:
+            with tempfile.TemporaryDirectory(prefix="envprof-") as scratch:
+                raw = Path(scratch, "trace.json")
+                self._result.save(str(raw))
+                self._result = None
+                _finish(capture, raw, survey, metadata, limit_bytes)
+        self._result = None
+        return capture
+
+
+class _Survey:
+    """What the events know that torch's export loses."""
+
+    def __init__(self, events: list[Any], with_flops: bool) -> None:
+        self.names: dict[int, str] = {}
+        self.categories: dict[int, str] = {}
+        self.args: dict[int, dict[str, int]] = {}
+        self.uncounted = 0  # allocations, and the ranges of our observers
+        self.thread: int | None = None
+        for event in events:
+            try:
+                name = event.name()
+            except UnicodeDecodeError:
+                continue
+            if name == _END_MARK:
+                if not event.linked_correlation_id():
+                    self.thread = event.start_thread_id()
+                    self.categories[event.correlation_id()] = "envprof"
+            elif name == "[memory]" or name.startswith(own.PREFIX):
+                self.uncounted += 1
+            elif with_flops and (flops := detail.flops(event, name)):
+                self.args[event.correlation_id()] = {"flops": flops}
+            elif not _survives_export(name) and event.device_type().name == "CPU":
+                self.names[event.correlation_id()] = name
+
+
+def _survives_export(name: str) -> bool:
+    return name.isascii() and name.isprintable() and '"' not in name and "\\" not in name
+
+
+def _finish(
+    capture: Capture, raw: Path, survey: _Survey, metadata: Mapping[str, object], limit_bytes: int
+) -> None:
+    """Stores the export in `capture`, less its tail if it does not fit `limit_bytes`."""
+    raw_bytes = raw.stat().st_size
+    keep_bytes = min(raw_bytes, limit_bytes)
+    while keep_bytes >= min(raw_bytes, 16 * 1024):
+        capture.truncated = keep_bytes < raw_bytes
+        os.truncate(raw, keep_bytes)
+        trace = finish_trace(
+            raw, names=survey.names, categories=survey.categories, args=survey.args, metadata=metadata
+        )
+        if trace.size_bytes <= limit_bytes:
+            capture.trace, capture.size_bytes = trace.data, trace.size_bytes
+            capture.messages = [] if capture.truncated else trace.messages
+            return
+        keep_bytes -= trace.size_bytes - limit_bytes + 1024
+    capture.truncated = True

@@ -1,0 +1,122 @@
+"""A user's own subclass of `envprof.Profiler`."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from envprof.capture.compat import interpreter
+from envprof.capture.observer import Observer
+from envprof.capture.phases import NAMES
+from envprof.messages import InputError, Message
+from envprof.store import timing
+from envprof.user_profiler import Profiler
+
+if TYPE_CHECKING:
+    from envprof.capture.recording import Recording
+
+_MOST_SUMMARY_CHARS = 100_000
+
+
+def is_named(profiler: str) -> bool:
+    return ":" in profiler
+
+
+def find_class(name: str) -> type[Profiler]:
+    module, _, path = name.partition(":")
+    try:
+        found: object = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"profiler {name} cannot be imported ({_describe(error)})") from error
+    if not (isinstance(found, type) and issubclass(found, Profiler)):
+        raise InputError(f"profiler {name} is not a subclass of envprof.Profiler")
+    return found
+
+
+class _Started(threading.local):
+    def __init__(self) -> None:
+        self.names: list[str] = []
+
+
+class UserProfiler(Observer):
+    """The class is looked up at the job's first activity: when torch is imported it may not exist yet."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._name = recording.options.profiler
+        self._profiler: Profiler | None = None
+        self._sought = False
+        self._started = _Started()
+
+    def entered(self, phase: int, subject: object) -> None:
+        self.region_entered(NAMES[phase])
+
+    def left(self, phase: int, subject: object, returned: bool) -> None:
+        self.region_left(NAMES[phase])
+
+    def region_entered(self, name: str) -> None:
+        if self._load():
+            self._started.names.append(name)
+            self._call("start", name)
+
+    def region_left(self, name: str) -> None:
+        if name in self._started.names:
+            self._started.names.remove(name)
+            self._call("stop", name)
+
+    def marked(self, name: str) -> None:
+        self._call("mark", name)
+
+    def step_began(self, step: int | None) -> None:
+        if step:
+            self._call("step", step - 1)
+
+    def close(self) -> None:
+        """Asks for the summary while a message about it can still reach the log."""
+        if not self._recording.ending or self._recording.failed:
+            return
+        text = self._call("summary")
+        if isinstance(text, str):
+            kept = str.__str__(text)[:_MOST_SUMMARY_CHARS]
+            self._recording.writer.submit(lambda folder: folder.write_snapshot(timing.USER_SUMMARY, kept))
+        elif text is not None:
+            self._give_up(f"profiler {self._name} gave a summary of type {type(text).__name__}, not str")
+
+    def _load(self) -> bool:
+        if not self._sought:
+            self._sought = True
+            try:
+                kind = find_class(self._name)
+            except InputError as error:
+                self._give_up(str(error))
+            else:
+                built = self._guarded("__init__", kind)
+                self._profiler = built if isinstance(built, Profiler) else None
+        return self._profiler is not None
+
+    def _call(self, method: str, *arguments: object) -> object:
+        profiler = self._profiler if self._load() else None
+        if profiler is None:
+            return None
+        return self._guarded(method, lambda: getattr(profiler, method)(*arguments))
+
+    def _guarded(self, method: str, call: Callable[[], object]) -> object:
+        try:
+            return call()
+        except (Exception, SystemExit) as error:
+            if interpreter.raised_by_signal_handler(error):
+                raise
+            self._give_up(f"profiler {self._name} failed in {method} ({_describe(error)})")
+            return None
+
+    def _give_up(self, problem: str) -> None:
+        self._profiler = None
+        text = f"{problem}; it is off. Steps and regions are still timed."
+        self._recording.tell(Message("profiler-failed", text))
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error)[:200]}"

@@ -1,0 +1,359 @@
+"""One recording of one process: joins the step rule, the windows, the observers and the writer."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from envprof.capture import phases
+from envprof.capture.background import Background
+from envprof.capture.compat import interpreter
+from envprof.capture.cruise import Cruise
+from envprof.capture.identity import Identity
+from envprof.capture.ledger import StepLedger
+from envprof.capture.observer import Observer, listeners
+from envprof.capture.observers import host_memory, make_observers
+from envprof.capture.pace import EARLY_STEPS, Pace
+from envprof.capture.phases import BACKWARD, DATA, FORWARD, OWN, ThreadClock
+from envprof.capture.plan import Plan
+from envprof.capture.profilers import make_recorder
+from envprof.capture.steps import StepRule
+from envprof.capture.window_host import WindowHost
+from envprof.capture.windows import Part, Windows
+from envprof.capture.writer import Writer
+from envprof.messages import Message, internal_error, say
+from envprof.options import Options
+from envprof.schedule import Action, schedule
+from envprof.store import records, steps
+
+_WATCH_S = 0.01  # a window can fill with 10,000 events in this time
+_HAND_OVER_S = 1.0
+_GIVE_WAY_S = 5.0
+_EXIT_S = 2.0
+_MOST_MESSAGES = 100
+
+
+class Recording:
+    """Its methods are called through `dispatch`, which contains their failures."""
+
+    def __init__(
+        self,
+        options: Options,
+        identity: Identity,
+        ask_main_thread: Callable[[], None],
+        custom_schedule: Callable[[int], Action] | None = None,
+    ) -> None:
+        self.options = options
+        self.identity = identity
+        self.failed = False
+        self.ending = False
+        self.watch_modules = False  # observers set it to hear of every module call
+        self.starting_ns = 0
+        self.saving_ns = 0
+        self.missed_operators = False  # the startup window closed for a thread and has not resumed
+        self._started_ns = time.perf_counter_ns() - (time.time_ns() - identity.started_ns)
+        self._ask_main_thread = ask_main_thread
+        self._lock = threading.RLock()
+        self._told: set[Message] = set()
+        self._next_tick_s = 0.0
+        self.visits: list[int] = []  # to phases, as `phases.VISIT_SHIFT` describes
+        self._pace = Pace()
+        self._cruising: ThreadClock | None = None
+        self.has_company = False  # another recording hears the same hooks
+        self.ledger = StepLedger(self._started_ns, self._log_numbering)
+        self.rule = StepRule(options.step_source, self.ledger, _has_parameters)
+        self.writer = Writer(
+            lambda: identity.make_folder(options), self.ledger.rows, self.fail, identity.tend
+        )
+        self.ticker = Background(self._tick)
+        self._host = WindowHost(self)
+        self.plan = _plan(options, custom_schedule)
+        self.recorder = make_recorder(self)
+        self.windows = self.recorder and Windows(
+            self.recorder, int(options.timeline_limit * 2**20), self._host
+        )
+        self.observers = make_observers(self)
+        self.listen()
+        self._on_step = listeners(self.observers, "step_began")
+        stepping = (found for found in self.observers if type(found).step_began is not Observer.step_began)
+        every_step = [found for found in stepping if not found.skips_steps]
+        self._on_every_step = listeners(every_step, "step_began")
+        self._next_steps = [found.next_step for found in every_step]
+        self._on_tick = listeners(self.observers, "tick")
+        self.on_module_enter = listeners(self.observers, "module_entered")
+        self.on_module_leave = listeners(self.observers, "module_left")
+        self.on_region_enter = listeners(self.observers, "region_entered")
+        self.on_region_leave = listeners(self.observers, "region_left")
+        self.on_mark = listeners(self.observers, "marked")
+        self.writer.flushes = listeners(self.observers, "flush")
+
+    def start(self) -> None:
+        if self.windows is None:  # without windows there is no telling whether it runs operators
+            self.writer.activate()
+        self._begin_step(phases.current.thread)
+        self.ticker.start()
+        self.writer.background.start()
+
+    def listen(self) -> None:
+        """Asks the observers again which phases they follow."""
+        self.stop_cruising()
+        following = [[found for found in self.observers if found.follows(phase)] for phase in range(OWN)]
+        # A cruise calls no observer, but for one that counts fetches.
+        stand_ins = [found.fetching_again for found in following[DATA] if _hears_phases(found)]
+        others = any(_hears_phases(found) for observers in following[FORWARD:] for found in observers)
+        self._fetching_again = stand_ins[0] if len(stand_ins) == 1 and not others else None
+        self.on_enter = [listeners(observers, "entered") for observers in following]
+        self.on_leave = [listeners(observers, "left") for observers in following]
+
+    def stop_cruising(self) -> None:
+        if thread := self._cruising:
+            self._cruising = thread.cruise = None
+
+    def tell(self, message: Message) -> None:
+        """Puts `message` in the summary, once."""
+        if message not in self._told and len(self._told) < _MOST_MESSAGES:
+            self._told.add(message)
+            self.writer.log(records.Note(id=message.id, text=message.text))
+
+    def fail(self, error: Exception) -> None:
+        """Switches the recording off. Any thread may call it."""
+        self.stop_cruising()
+        if not self.failed:
+            self.failed = True
+            message = internal_error(error)
+            say(message)
+            self.tell(message)
+        if self.windows:
+            self.windows.cancel()
+
+    # The job's events.
+
+    def entering(self, thread: ThreadClock, phase: int) -> None:
+        """Needed only before step 0, around windows, and while batches are the steps."""
+        ledger, windows = self.ledger, self.windows
+        if phase == DATA and self.rule.batch_in_use:
+            self.step_event(thread, self.rule.batch_finished)
+        if ledger.step is None and (phase != DATA or self._may_lead(thread)):
+            self.step_event(thread, ledger.begin)
+        if windows and windows.attention:
+            self.poll(thread)
+        if windows and windows.part and phase == BACKWARD:
+            with self._own_work(thread):
+                windows.before_backward()
+
+    def step_event(self, thread: ThreadClock, event: Callable[..., None], *args: object) -> None:
+        """Tells the step rule of `event`, and follows it to the next step if it ends one."""
+        self.stop_cruising()
+        with self._lock:
+            event(*args)
+            moved, self.ledger.moved = self.ledger.moved, False
+        if moved:
+            self._begin_step(thread)
+
+    def poll(self, thread: ThreadClock) -> None:
+        if self.windows:
+            with self._own_work(thread):
+                self.windows.poll()
+
+    def give_way(self, thread: ThreadClock, *, takes_kineto: bool) -> None:
+        if windows := self.windows:
+            with self._own_work(thread):
+                windows.give_way()
+            if takes_kineto and not self._await_close(_GIVE_WAY_S):
+                windows.give_up()
+
+    def interrupt_window(self, thread: ThreadClock) -> None:
+        if self.windows and self._host.owner is thread:
+            with self._own_work(thread):
+                self.windows.interrupt()
+
+    def release_window(self, thread: ThreadClock) -> None:
+        """Closes this thread's window, and opens none until the next step."""
+        if self.windows and self._host.owner is thread:
+            self.windows.release()
+            self.interrupt_window(thread)
+
+    def pause_windows(self, thread: ThreadClock) -> None:
+        if self.windows:
+            self.windows.paused = True
+            self.windows.release()
+            self.interrupt_window(thread)
+            self._await_close(_HAND_OVER_S)
+
+    def refresh_placement(self) -> None:
+        if placement := self.identity.refresh_placement():
+            self.writer.log(placement)
+            self.listen()
+
+    def finish(self, thread: ThreadClock, status: records.EndStatus, error: BaseException | None) -> None:
+        """Closes what is open and writes the rest."""
+        self.ending = True
+        self.stop_cruising()
+        elapsed_ns = time.perf_counter_ns() - self._started_ns
+        peak_bytes = host_memory.peak_bytes()
+        try:
+            if error is not None and not self.failed:
+                for job_failed in listeners(self.observers, "job_failed"):
+                    job_failed(error)
+            self._finish_steps_and_windows(thread)
+        finally:
+            self.ticker.stop(_EXIT_S)
+            self.writer.background.stop(_EXIT_S)
+            self.close_observers()
+        self.writer.flush(final=True)
+        if folder := self.writer.folder:
+            end = records.End(
+                status=status,
+                elapsed_ns=elapsed_ns,
+                peak_memory_bytes=peak_bytes,
+                starting_ns=self.starting_ns,
+                saving_ns=self.saving_ns,
+            )
+            folder.append(end)
+
+    def close_observers(self) -> None:
+        for close in listeners(self.observers, "close"):
+            close()
+
+    # Steps and windows.
+
+    def _finish_steps_and_windows(self, thread: ThreadClock) -> None:
+        if self.rule.batch_in_use and not self.failed:
+            self.ledger.flags |= steps.OPEN_ENDED
+            self.rule.batch_finished()
+        if windows := self.windows:
+            with self._own_work(thread):
+                windows.shut(job_ends=True)
+            if not self._await_close(_EXIT_S):
+                windows.give_up()
+
+    def _may_lead(self, thread: ThreadClock) -> bool:
+        """A thread that only fetches data is probably prefetching for another."""
+        return thread.ident == self._host.main_thread or self.options.step_source == "dataloader"
+
+    def _begin_step(self, thread: ThreadClock) -> None:
+        ledger, windows = self.ledger, self.windows
+        step = ledger.step
+        if step is not None and step < 2:
+            self.refresh_placement()
+            self.writer.activate()
+        if windows and (windows.part or not self.plan.is_over(step, ledger.schedule_offset)):
+            wanted = self.plan.window_for(step, ledger.schedule_offset)
+            rank = self.identity.placement.rank
+            if (wanted or windows.part) and not self.options.records_rank(rank or 0):
+                wanted = None
+                if rank is not None:  # it may have recorded its start-up before it knew its rank
+                    windows.cancel()
+            if wanted or not windows.idle:
+                if wanted and wanted.kind != "startup":
+                    self._take_over_from_main_thread(windows, thread)
+                with self._own_work(thread):
+                    windows.begin_step(step, ledger.numbering, wanted)
+                    if windows.part:
+                        ledger.flags |= steps.RECORDED
+                if step:
+                    ledger.begin_again()
+        everyone = self._pace.is_due(step, ledger.began)
+        for began in self._on_step if everyone else self._on_every_step:
+            began(step)
+        if step and step >= EARLY_STEPS and not (self.has_company or self.failed):
+            self._cruise_if_possible(thread, step)
+
+    def _cruise_if_possible(self, thread: ThreadClock, step: int) -> None:
+        windows, ledger, pace = self.windows, self.ledger, self._pace
+        if windows and (
+            windows.part or windows.attention or not self.plan.is_over(step, ledger.schedule_offset)
+        ):
+            return
+        if (lead := self.rule.steady_lead()) and (fetching := self._fetching_again):
+            until = (min(wants(step) for wants in self._next_steps), pace.due_ns, pace.due_off_core_ns)
+            thread.cruise = Cruise(ledger, self._lock, self.visits, lead, fetching, self.plan.extras, *until)
+            self._cruising = thread
+
+    def _take_over_from_main_thread(self, windows: Windows, thread: ThreadClock) -> None:
+        part = windows.part
+        if part and part.thread == self._host.main_thread != thread.ident and not part.awaited:
+            part.awaited = True
+            windows.release()
+            self._await_close(_HAND_OVER_S)
+
+    def _await_close(self, timeout_s: float) -> bool:
+        """Waits for another thread to close its window. The lock must not be held."""
+        assert self.windows
+        part = self.windows.part
+        if part is None or part.orphaned or part.thread == threading.get_ident():
+            return part is None
+        started_s = time.monotonic()
+        with interpreter.waking_main_thread() as wake:
+            while self.windows.part is part and (waited_s := time.monotonic() - started_s) < timeout_s:
+                self._ask_owner(part)
+                if waited_s > 0.05 and part.thread == self._host.main_thread:
+                    wake()
+                time.sleep(0.005)
+        with self._lock:  # it may still be stopping
+            return self.windows.part is not part
+
+    def _ask_owner(self, part: Part) -> None:
+        if owner := self._host.owner:
+            owner.skip_modules = False
+        if part.thread == self._host.main_thread:
+            self._ask_main_thread()
+
+    @contextlib.contextmanager
+    def _own_work(self, thread: ThreadClock) -> Iterator[None]:
+        started_ns = time.perf_counter_ns()
+        previous = thread.switch(OWN, started_ns)
+        try:
+            with self._lock:
+                yield
+        finally:
+            now_ns = time.perf_counter_ns()
+            thread.switch(previous, now_ns)
+            self.saving_ns += now_ns - started_ns
+
+    def _log_numbering(self, numbering: int, source: str) -> None:
+        self.writer.log(records.Numbering(numbering=numbering, source=source))
+
+    # The sampling thread.
+
+    def _tick(self) -> float | None:
+        windows = self.windows
+        tick_s = self._pace.tick_s(in_window=bool(windows and windows.part))
+        try:
+            if windows:
+                self._watch(windows)
+            if (now_s := time.monotonic()) >= self._next_tick_s and not self.failed:
+                self._next_tick_s = now_s + tick_s - _WATCH_S / 2
+                self.writer.check_backlog()
+                for tick in self._on_tick:
+                    tick()
+        except Exception as error:
+            self.fail(error)
+        if windows and windows.part:
+            return _WATCH_S
+        return None if self.failed else tick_s
+
+    def _watch(self, windows: Windows) -> None:
+        if part := windows.watch():
+            self._ask_owner(part)
+        elif windows.resumes_anywhere:
+            self._ask_main_thread()
+        if not self.writer.active and windows.part and self.recorder and self.recorder.has_events():
+            self.writer.activate()
+
+
+def _hears_phases(observer: Observer) -> bool:
+    return bool(listeners([observer], "entered") or listeners([observer], "left"))
+
+
+def _has_parameters(module: Any) -> bool:
+    return next(module.parameters(), None) is not None
+
+
+def _plan(options: Options, custom: Callable[[int], Action] | None) -> Plan:
+    numbers = options.schedule.model_dump(exclude={"enable_schedule", "startup"})
+    chosen = custom or (schedule(**numbers) if options.schedule.enable_schedule else None)
+    return Plan(chosen, options.schedule.startup)

@@ -1,0 +1,84 @@
+"""`save_on_sigterm`: a handler that stands in for SIGTERM's default action, and only for that.
+
+The job is shown SIG_DFL in its place. A handler of the job's own therefore replaces ours, and one that chains
+to the handler that it found, as Lightning's does, finds what it would without envprof.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from envprof.capture import phases
+from envprof.capture.background import Background
+from envprof.capture.compat import interpreter, ranges
+from envprof.capture.compat.dynamo import unseen
+from envprof.capture.compat.patches import Patches
+
+_PATIENCE_S = 5.0  # for a backward pass to end, after which the open window is given up
+_RETRY_S = 0.005
+
+_native: Any = sys.modules["_signal"]
+_set_handler = _native.signal
+_get_handler = _native.getsignal
+
+
+class SaveOnSigterm:
+    def __init__(self, save: Callable[[], None]) -> None:
+        """Must be made on the main thread."""
+        self._save = save
+        self._deadline_s: float | None = None
+        self._saving = False
+        self._handler = self._handle
+        self._retry = interpreter.MainThreadCall(self._save_and_die)
+        self._patches = Patches()
+        self._patches.set(_native, "signal", self._signal)
+        self._patches.set(_native, "getsignal", lambda number: self._disguise(_get_handler(number)))
+        if _get_handler(signal.SIGTERM) == _native.SIG_DFL:
+            _set_handler(signal.SIGTERM, self._handler)
+
+    def remove(self) -> None:
+        self._patches.undo()
+        on_main = threading.current_thread() is threading.main_thread()
+        if on_main and _get_handler(signal.SIGTERM) is self._handler:
+            _set_handler(signal.SIGTERM, _native.SIG_DFL)
+
+    def die_if_signalled(self) -> None:
+        if self._deadline_s is not None:
+            _set_handler(signal.SIGTERM, _native.SIG_DFL)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def _disguise(self, handler: object) -> object:
+        return _native.SIG_DFL if handler is self._handler else handler
+
+    def _signal(self, number: int, handler: object) -> object:
+        if number == signal.SIGTERM and handler == _native.SIG_DFL:
+            handler = self._handler
+        return self._disguise(_set_handler(number, handler))
+
+    @unseen
+    def _handle(self, number: int, frame: object) -> None:
+        if self._deadline_s is None:
+            self._deadline_s = time.monotonic() + _PATIENCE_S
+            self._save_and_die()
+            Background(self._ask_again).start()
+
+    def _ask_again(self) -> float:
+        self._retry.request()
+        return _RETRY_S
+
+    def _save_and_die(self) -> None:
+        assert self._deadline_s is not None
+        unsafe = ranges.in_backward() or not ranges.between_range_edges()
+        if self._saving or phases.current.thread.busy or (unsafe and time.monotonic() < self._deadline_s):
+            return
+        self._saving = True
+        try:
+            self._save()
+        finally:
+            self.die_if_signalled()

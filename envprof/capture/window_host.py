@@ -1,0 +1,90 @@
+"""Connects the window state machine to the real threads, torch and the run folder."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from envprof.capture import phases
+from envprof.capture.compat import kineto, machine, ranges
+from envprof.capture.observer import listeners
+from envprof.capture.profilers.base import Capture
+from envprof.capture.windows import Part
+from envprof.messages import Message
+from envprof.store import records, steps
+from envprof.store.folder import ProcessFolder
+
+if TYPE_CHECKING:
+    from envprof.capture.recording import Recording
+
+# Long enough for a healthy disk; slower storage finishes behind the job's back.
+_SAVE_WAIT_S = 0.25
+
+
+class WindowHost:
+    def __init__(self, recording: Recording) -> None:
+        self.main_thread = threading.main_thread().ident or 0
+        self.owner: phases.ThreadClock | None = None  # of the open window
+        self._recording = recording
+
+    def thread(self) -> int:
+        return threading.get_ident()
+
+    def thread_name(self) -> str:
+        me = self.thread()
+        return next((thread.name for thread in threading.enumerate() if thread.ident == me), str(me))
+
+    def can_switch(self) -> bool:
+        return not ranges.in_backward() and not machine.capturing_graph(self._recording.options.device)
+
+    def job_profiler_active(self) -> bool:
+        return kineto.job_profiler_active(ours_is_open=self.owner is phases.current.thread)
+
+    def native_range_holder(self) -> object | None:
+        return ranges.native_range_holder()
+
+    def on_stack(self, holder: object) -> bool:
+        return ranges.on_stack(holder)
+
+    def opened(self, part: Part) -> None:
+        self.owner = phases.current.thread
+        self._recording.ledger.flags |= steps.RECORDED
+        for opened in listeners(self._recording.observers, "window_opened"):
+            opened(part.name, part.wanted.kind)
+
+    def closing(self, part: Part) -> None:
+        self.owner = None
+        for closing in reversed(listeners(self._recording.observers, "window_closing")):
+            closing()
+
+    def trace_metadata(self) -> dict[str, object]:
+        self._recording.refresh_placement()
+        identity = self._recording.identity
+        placement = identity.placement
+        return {
+            "distributedInfo": {"rank": placement.rank or 0, "world_size": placement.world_size or 1},
+            "traceName": identity.run_id,
+        }
+
+    def save(self, part: Part, capture: Capture) -> None:
+        def write(folder: ProcessFolder) -> None:
+            record = records.WindowSaved(
+                name=part.name,
+                kind=part.wanted.kind,
+                numbering=part.numbering,
+                first_step=part.first_step,
+                steps=part.steps,
+                complete=part.complete,
+                thread=part.thread_name,
+                trace=folder.write_trace(part.name, capture.trace) if capture.trace else None,
+                files=[folder.write_window_file(part.name, *file) for file in capture.files.items()],
+                size_bytes=capture.size_bytes,
+            )
+            folder.append(record)
+
+        for message in capture.messages:
+            self.tell(message)
+        self._recording.writer.submit(write, 0 if self._recording.ending else _SAVE_WAIT_S)
+
+    def tell(self, message: Message) -> None:
+        self._recording.tell(message)

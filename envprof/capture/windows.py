@@ -1,0 +1,344 @@
+"""Opens, cuts and closes windows. Only the thread that opened one may close it; others can only ask.
+
+A window is saved in parts if something interrupts it. Callers hold the recording's lock, except for `watch`.
+"""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from envprof.capture.plan import WHOLE_PROCESS, Wanted
+from envprof.capture.profilers.base import Capture, Recorder
+from envprof.messages import Message
+
+STARTUP_EVENTS = 50_000
+# Nothing can stop a backward pass, so one that would overfill the window this far is left out of it.
+_BACKWARD_OVERFILL = 1.5
+
+
+@dataclass
+class Part:
+    wanted: Wanted
+    name: str
+    thread: int
+    thread_name: str
+    numbering: int
+    capacity_events: int
+    complete: bool
+    first_step: int | None = None
+    steps: list[int] = field(default_factory=list)
+    whole_step: int | None = None  # the step in progress, if the part has seen it from its beginning
+    events_before_step: int = 0
+    close_requested: bool = False
+    full: bool = False
+    orphaned: bool = False
+    unwanted: bool = False
+    awaited: bool = False
+
+
+class Host(Protocol):
+    """What windows need to know about the job, and where their results go."""
+
+    main_thread: int
+
+    def thread(self) -> int: ...
+
+    def thread_name(self) -> str: ...
+
+    def can_switch(self) -> bool:
+        """False where starting or stopping a profiler would crash, such as inside backward."""
+
+    def job_profiler_active(self) -> bool: ...
+
+    def native_range_holder(self) -> object | None: ...
+
+    def on_stack(self, holder: object) -> bool: ...
+
+    def opened(self, part: Part) -> None: ...
+
+    def closing(self, part: Part) -> None: ...
+
+    def trace_metadata(self) -> dict[str, object]: ...
+
+    def save(self, part: Part, capture: Capture) -> None: ...
+
+    def tell(self, message: Message) -> None: ...
+
+
+class Windows:
+    def __init__(self, recorder: Recorder, limit_bytes: int, host: Host) -> None:
+        self.part: Part | None = None
+        self.attention = False  # `poll` has work to do
+        self._recorder = recorder
+        self._host = host
+        self._limit_bytes = self._room_bytes = limit_bytes
+        self._startup_room = min(STARTUP_EVENTS, limit_bytes // 4 // recorder.bytes_per_event)
+        self._wanted: Wanted | None = None
+        self._wanted_on = host.main_thread
+        self._step: int | None = None
+        self._numbering = 0
+        self._missed_start = False  # some of the wanted window has gone by unrecorded
+        self._held = False  # nothing opens until the next step
+        self._off = False
+        self.paused = False  # another recording of ours has the profiler
+        self._holders: dict[int, object] = {}  # by thread: the frame under which a C++ range is still open
+        self._unsaved: Part | None = None
+        self._names: collections.Counter[str] = collections.Counter()
+
+    @property
+    def off(self) -> bool:
+        return self._off
+
+    @property
+    def idle(self) -> bool:
+        return self.part is None and (self._wanted is None or self._off)
+
+    @property
+    def resumes_anywhere(self) -> bool:
+        """The whole process is wanted on the main thread, which may never reach a hook."""
+        on_main = self._wanted_on == self._host.main_thread
+        return self._wanted == WHOLE_PROCESS and on_main and self._due()
+
+    def begin_step(self, step: int | None, numbering: int, wanted: Wanted | None) -> None:
+        """Step `step` begins on this thread; None is the time before step 0."""
+        part, me = self.part, self._host.thread()
+        follows = step is not None and self._step == step - 1 and numbering == self._numbering
+        if wanted != self._wanted or numbering != self._numbering:
+            self._missed_start = False
+        self._wanted, self._step, self._numbering, self._held = wanted, step, numbering, False
+        self._wanted_on = self._host.main_thread if wanted and wanted.kind == "startup" else me
+        if part and part.thread == me and not part.orphaned:
+            if follows and part.whole_step is not None:
+                part.steps.append(part.whole_step)
+            part.whole_step = None
+            events = self._recorder.events()
+            next_step_fits = 2 * events - part.events_before_step <= part.capacity_events
+            if self._continues(part) and not part.close_requested and (next_step_fits or not part.steps):
+                self._enter_step(part, whole=True)
+            else:
+                self._recorder.begin_step(None)
+                part.close_requested = True
+        self.poll(at_boundary=True)
+
+    def poll(self, *, at_boundary: bool = False) -> None:
+        """Closes and opens what is due and safe on this thread."""
+        part, me = self.part, self._host.thread()
+        if part and part.thread != me:
+            part.close_requested |= not self._continues(part)
+        elif part and part.close_requested and self._host.can_switch():
+            self._close(part, at_boundary=at_boundary)
+        if (holder := self._holders.get(me)) and not self._host.on_stack(holder):
+            del self._holders[me]
+        if self._due() and me == self._wanted_on:
+            self._open(at_boundary=at_boundary)
+        self.attention = bool(self._due() or self._holders or (self.part and self.part.close_requested))
+
+    def watch(self) -> Part | None:
+        """Asks for a full window to be closed. Returns the part that should close. Any thread may call it."""
+        part = self.part
+        if part and not part.close_requested and self._recorder.events() >= part.capacity_events:
+            part.full = part.close_requested = True
+        if part and part.close_requested:
+            self.attention = True
+            return part
+        return None
+
+    def before_backward(self) -> None:
+        part = self.part
+        if part and part.thread == self._host.thread() and not part.orphaned:
+            expected = self._recorder.events() + self._recorder.events_in_backward()
+            if expected > max(part.capacity_events, self._recorder.capacity_events) * _BACKWARD_OVERFILL:
+                part.full = part.close_requested = self._held = True
+                self.poll()
+
+    def interrupt(self) -> None:
+        """Closes this thread's window, if that is safe, until the next `poll`."""
+        part = self.part
+        if part and part.thread == self._host.thread():
+            part.close_requested = self.attention = True
+            if self._host.can_switch():
+                self._close(part, at_boundary=False)
+
+    def release(self) -> None:
+        """Asks for the open window to be closed, and opens none until the next step."""
+        self._held = True
+        if part := self.part:
+            part.close_requested = self.attention = True
+
+    def shut(self, *, job_ends: bool) -> None:
+        """No more windows. Closes this thread's, or asks for another thread's to be closed."""
+        self._off = True
+        if job_ends and self._wanted and self._wanted.kind != "scheduled":
+            self._wanted = None  # it has seen all that it was meant to
+        self.release()
+        self.interrupt()
+        if self._unsaved:  # Ctrl-C arrived while it was being saved
+            self._save(self._unsaved)
+
+    def give_way(self) -> None:
+        """The job is starting a profiler of its own."""
+        if not self._off:
+            self._host.tell(
+                Message(
+                    "job-profiler",
+                    "the job runs its own torch profiler, so envprof keeps the operators that it has and "
+                    "records no more. Steps are still timed.",
+                )
+            )
+        self.shut(job_ends=False)
+
+    def give_up(self) -> None:
+        """For a part whose thread does not answer. That thread drops it when it can."""
+        if part := self.part:
+            part.orphaned = True
+            self._host.tell(
+                Message(
+                    "window-lost",
+                    f"window {part.name} is lost: only thread {part.thread_name} can close it, "
+                    "and that thread did not return to Python or reach a hook in time.",
+                )
+            )
+
+    def cancel(self) -> None:
+        """No more windows, and the open one is dropped by its thread. Any thread may call it."""
+        self._off = True
+        if part := self.part:
+            part.unwanted = part.close_requested = self.attention = True
+
+    def discard(self) -> None:
+        """Stops this thread's window without saving it."""
+        part, self._off = self.part, True
+        if part and part.thread == self._host.thread():
+            self.part = None
+            try:
+                self._host.closing(part)
+            finally:
+                self._recorder.discard(orphaned=part.orphaned)
+
+    def _continues(self, part: Part) -> bool:
+        same_steps = part.numbering == self._numbering or part.wanted.kind != "scheduled"
+        return part.wanted == self._wanted and part.thread == self._wanted_on and same_steps
+
+    def _due(self) -> bool:
+        if self._wanted is None or self._off or self._held:
+            return False
+        if self._wanted.kind == "startup" and self._startup_room <= 0:
+            return False
+        return self.part is None or self.part.thread != self._wanted_on
+
+    def _open(self, *, at_boundary: bool) -> None:
+        wanted, host = self._wanted, self._host
+        assert wanted
+        if obstacle := self._obstacle():
+            self._missed_start = True
+            if wanted.kind != "startup":
+                host.tell(Message("window-gap", f"part of the schedule is not recorded: {obstacle}."))
+            return
+        if host.job_profiler_active():
+            self.give_way()
+            return
+        recorder = self._recorder
+        capacity = min(recorder.capacity_events, self._room_bytes // recorder.bytes_per_event + 1)
+        if wanted.kind == "startup":
+            capacity = min(capacity, self._startup_room)
+        number = self._names[wanted.name] + 1
+        name = wanted.name if number == 1 else f"{wanted.name}.{number}"
+        whole = at_boundary and not self._missed_start
+        part = Part(wanted, name, host.thread(), host.thread_name(), self._numbering, capacity, whole)
+        recorder.start()
+        self.part = part
+        self._enter_step(part, whole=at_boundary)
+        host.opened(part)
+
+    def _obstacle(self) -> str | None:
+        if self.paused:
+            return "an envprof.profile() block was recording"
+        if self.part:
+            return f"thread {self.part.thread_name} still has window {self.part.name} open"
+        if self._host.thread() in self._holders:
+            return (
+                "compiled or native code still held a range of the window before, which could crash the job"
+            )
+        if not self._host.can_switch():
+            return "it would have begun inside a backward pass or a graph capture"
+        return None
+
+    def _enter_step(self, part: Part, *, whole: bool) -> None:
+        self._recorder.begin_step(self._step)
+        part.events_before_step = self._recorder.events()
+        part.whole_step = self._step if whole else None
+        if part.numbering != self._numbering:
+            part.numbering, part.first_step, part.steps = self._numbering, None, []
+        if part.first_step is None:
+            part.first_step = self._step
+
+    def _close(self, part: Part, *, at_boundary: bool) -> None:
+        if part.orphaned or part.unwanted:
+            if not (part.orphaned and self._host.job_profiler_active()):  # stopping would stop theirs
+                self.discard()
+            return
+        if part.full or (not at_boundary and self._continues(part)):
+            part.complete = False
+        self.part = None
+        try:
+            self._host.closing(part)
+        finally:
+            self._recorder.stop()
+        self._unsaved = part
+        # Only the whole process is recorded in one chunk after another; a step that overflows is cut.
+        self._held |= part.full and part.wanted.kind == "scheduled" and not at_boundary
+        self._save(part)
+
+    def _save(self, part: Part) -> None:
+        capture = self._recorder.collect(self._host.trace_metadata(), self._room_bytes)
+        self._unsaved = None
+        if capture.range_left_open:
+            self._wait_for_native_range(part)
+        if part.wanted.kind == "startup":
+            self._startup_room = 0 if part.full or capture.truncated else self._startup_room - capture.events
+        if capture.truncated:
+            part.complete, part.steps = False, []
+        if (capture.trace or capture.files) and (capture.events or part.steps):
+            self._room_bytes -= capture.size_bytes
+            self._names[part.wanted.name] += 1
+            self._host.save(part, capture)
+        self._report_cut(part, capture)
+
+    def _wait_for_native_range(self, part: Part) -> None:
+        if holder := self._host.native_range_holder():
+            self._holders[part.thread] = holder
+        elif not self._off:
+            self._off = True
+            self._host.tell(
+                Message(
+                    "window-blocked",
+                    f"a native range was still open when window {part.name} closed, and another window "
+                    "could then crash the job, so no more operators are recorded.",
+                )
+            )
+
+    def _report_cut(self, part: Part, capture: Capture) -> None:
+        limited = part.full and part.capacity_events < self._recorder.capacity_events
+        if part.wanted.kind == "startup":
+            if part.full or capture.truncated:
+                text = f"window startup was cut at {capture.events:,} events. Set schedule.enable_schedule "
+                self._host.tell(Message("startup-cut", text + "to false to record the whole process."))
+        elif capture.truncated or limited:
+            self._off = True
+            self._host.tell(
+                Message(
+                    "timeline-limit",
+                    f"the traces reached timeline_limit ({self._limit_bytes / 2**20:g} MiB) in window "
+                    f"{part.name}, which is cut; no more operators are recorded.",
+                )
+            )
+        elif part.full and self._held:
+            self._host.tell(
+                Message(
+                    "window-cut",
+                    f"a step has more events than one window may hold ({part.capacity_events:,}), "
+                    "so only its beginning is recorded.",
+                )
+            )

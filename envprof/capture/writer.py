@@ -1,0 +1,109 @@
+"""All of a recording's writes, kept off the job's threads so that slow storage does not slow the steps."""
+
+from __future__ import annotations
+
+import collections
+import errno
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from envprof.capture.background import Background
+from envprof.store import records, steps
+from envprof.store.folder import ProcessFolder
+
+FLUSH_INTERVAL_S = 1.0
+_HEARTBEAT_INTERVAL_S = 10.0
+_MOST_WAITING_ROWS = 1_000_000
+# All that the job ever waits for storage: this much, and this share of its time.
+_PATIENCE_S = 0.5
+_PATIENCE_SHARE = 0.002
+
+Job = Callable[[ProcessFolder], object]
+Flush = Callable[[ProcessFolder, steps.Rows, bool], None]
+
+
+class Writer:
+    """Writes nothing until `activate`, so that a process with nothing to show leaves nothing."""
+
+    def __init__(
+        self,
+        make_folder: Callable[[], ProcessFolder],
+        rows: collections.deque[bytes],
+        on_error: Callable[[Exception], None],
+        tend: Callable[[ProcessFolder | None], ProcessFolder | None] = lambda folder: folder,
+    ) -> None:
+        self.folder: ProcessFolder | None = None
+        self.active = False
+        self.flushes: list[Flush] = []
+        self.background = Background(self._work)
+        self._make_folder = make_folder
+        self._tend = tend
+        self._rows = rows
+        self._on_error = on_error
+        self._jobs: collections.deque[Job] = collections.deque()
+        self._lock = threading.Lock()
+        self._ended = False
+        self._next_beat_s = 0.0
+        self._started_s = time.monotonic()
+        self._waited_s = 0.0
+
+    def activate(self) -> None:
+        if not self.active:
+            self.active = True
+            self.background.wake()
+
+    def log(self, record: records.Record) -> None:
+        self._jobs.append(lambda folder: folder.append(record))
+
+    def submit(self, job: Job, wait_s: float = 0.0) -> None:
+        """Waits up to `wait_s` for the job, so that on healthy storage a kill cannot lose it."""
+        done = threading.Lock()
+        done.acquire()
+        self._jobs.append(job)
+        self._jobs.append(lambda _: done.release())
+        self.active = True
+        self.background.wake()
+        now_s = time.monotonic()
+        patience_s = _PATIENCE_S + _PATIENCE_SHARE * (now_s - self._started_s) - self._waited_s
+        if (wait_s := min(wait_s, patience_s)) > 0:
+            done.acquire(timeout=wait_s)
+            self._waited_s += min(time.monotonic() - now_s, wait_s)
+
+    def check_backlog(self) -> None:
+        if len(self._rows) > _MOST_WAITING_ROWS:
+            raise OSError(errno.ETIMEDOUT, "the storage has stopped answering")
+
+    def flush(self, *, final: bool = False) -> None:
+        with self._lock:
+            if self._ended:
+                return
+            self._ended = True  # stays so after an error
+            self.folder = self._tend(self.folder)
+            if not self.active:
+                self._ended = False
+                return
+            folder = self.folder = self.folder or self._make_folder()
+            # Steps first: whoever finds a window also finds its steps.
+            jobs = [self._jobs.popleft() for _ in range(len(self._jobs))]
+            data = b"".join([self._rows.popleft() for _ in range(len(self._rows))])
+            if data:
+                steps.append(folder.steps, data)
+            for job in jobs:
+                job(folder)
+            rows = np.frombuffer(data, steps.ROW)
+            for flush in self.flushes:
+                flush(folder, rows, final)
+            if time.monotonic() >= self._next_beat_s:
+                self._next_beat_s = time.monotonic() + _HEARTBEAT_INTERVAL_S
+                folder.beat()
+            self._ended = final
+
+    def _work(self) -> float | None:
+        try:
+            self.flush()
+        except Exception as error:
+            self._on_error(error)
+        return None if self._ended else FLUSH_INTERVAL_S

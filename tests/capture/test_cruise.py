@@ -1,0 +1,89 @@
+"""Long jobs take the hooks' short way. The records must be what the long way would give."""
+
+import json
+
+import numpy as np
+import pytest
+
+from envprof.store import steps
+from tests.jobs import TRAINING, Jobs
+
+pytestmark = pytest.mark.xdist_group("cruise")
+
+SCRIPT = """
+import envprof
+from envprof.capture import dispatch, phases
+
+(recording,) = dispatch.recordings
+loader = torch.utils.data.DataLoader(torch.ones(250, 8))
+other = Descent(model[2].parameters())
+step = cruised = 0
+for epoch in range(4):
+    for batch in loader:
+        cruised += phases.current.thread.cruise is not None
+        if step == 500:
+            with torch.no_grad():
+                model(batch)
+        if step == 550:
+            try:
+                model(None)
+            except TypeError:
+                pass
+        if step == 600:
+            recording.plan.add("asked", 610, 2)
+        if step % 100 == 70:
+            with envprof.region("pause"):
+                time.sleep(0.02)
+        model(batch).sum().backward()
+        if step == 650:
+            other.step()
+        optimizer.step()
+        step += 1
+print(cruised)
+"""
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    return Jobs(tmp_path_factory.mktemp("cruise")).run(TRAINING, SCRIPT)
+
+
+@pytest.fixture(scope="module")
+def rows(result):
+    return steps.read(result.run_path / result.process["path"] / "steps.bin")
+
+
+def test_most_later_steps_take_the_short_way(result):
+    assert int(result.stdout.split()[-1]) > 500
+
+
+def test_every_step_has_its_row_and_begins_where_the_last_ended(rows):
+    assert rows["index"].tolist() == list(range(1000))
+    ordinary = (rows["flags"][:-1] | rows["flags"][1:]) & steps.RECORDED == 0
+    assert (np.diff(rows["start_ns"]) == rows["duration_ns"][:-1])[ordinary].all()
+    assert np.flatnonzero(rows["flags"] & steps.EVALUATION).tolist() == [500]
+    for column in ("data_ns", "forward_ns", "backward_ns", "optimizer_ns", "thread_cpu_ns", "process_cpu_ns"):
+        assert rows[column].min() > 0, column
+    outside_ns = rows["duration_ns"] - sum(rows[f"{name}_ns"] for name in ("data", "forward", "backward"))
+    assert (outside_ns - rows["optimizer_ns"])[70::100].min() >= 20e6
+
+
+def test_phases_and_regions_add_up_to_the_rows(result, rows):
+    regions = {region["name"]: region for region in result.process["regions"]}
+    expected = {"data": 1000, "forward": 1002, "backward": 1000, "optimizer": 1001, "pause": 10}
+    assert {name: region["calls"] for name, region in regions.items()} == expected
+    in_steps_us = rows["duration_ns"][1:].sum() / 1000
+    for name in ("forward", "backward", "optimizer"):
+        assert regions[name]["total_us"] == pytest.approx(rows[f"{name}_ns"].sum() / 1000)
+        assert regions[name]["share"] == pytest.approx(rows[f"{name}_ns"][1:].sum() / 1000 / in_steps_us, 0.1)
+    assert regions["pause"]["share"] == pytest.approx(regions["pause"]["total_us"] / in_steps_us, 0.1)
+
+
+def test_fetches_are_counted(result):
+    use = json.loads((result.run_path / result.process["path"] / "loader-use.json").read_text())
+    assert [(loader["fetches"], loader["steps"]) for loader in use["loaders"]] == [(1004, 1001)]
+    assert use["epoch_steps"] == [250, 500, 750]
+
+
+def test_a_window_that_is_asked_for_opens_on_time(result):
+    assert [window["steps"] for window in result.process["windows"]] == [[0], [2, 3, 4], [610, 611]]
