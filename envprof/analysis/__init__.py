@@ -1,0 +1,1 @@
+"""Files to numbers. Nothing here imports torch."""

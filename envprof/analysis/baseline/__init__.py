@@ -1,0 +1,77 @@
+"""What a comparison needs of a process, kept in its summary."""
+
+from __future__ import annotations
+
+import statistics
+
+import numpy as np
+
+from envprof.analysis.baseline import line_costs, machine_load
+from envprof.analysis.findings.case import ALL_PHASES, Case, Floats, each, quantile, stretches, total
+from envprof.analysis.inputs import Inputs
+from envprof.analysis.steps import count
+from envprof.store import noise, steps
+from envprof.summary.baseline import Baseline
+from envprof.summary.run import Process
+
+STRETCHES = 16
+STALL_FACTOR = 2  # a step this many times the median has stalled
+
+
+def add(process: Process, inputs: Inputs) -> None:
+    rows = inputs.steps.typical[inputs.steps.typical["duration_ns"] > 0]
+    if not len(rows):
+        return
+    case, seen = Case(process, inputs), inputs.folder.read_snapshot(noise.SNAPSHOT, noise.Noise)
+    load = machine_load.measure(rows, case, seen)
+    measured_ns = np.stack([each(rows, phase) for phase in ALL_PHASES])
+    phases_ns, blur = _without(measured_ns, load.queued_ns, rows)
+    parts_ns = np.vstack([phases_ns, load.waiting_ns])
+    stalled = phases_ns.sum(axis=0) > STALL_FACTOR * quantile(rows, phases_ns.sum(axis=0), 0.5)
+    medians_ns = np.array([[quantile(rows, part_ns, 0.5)] for part_ns in parts_ns])
+    usual_ns = np.where(stalled, np.minimum(parts_ns, medians_ns), parts_ns)
+    stalls_ns = parts_ns - usual_ns
+    *in_phases_ns, stall_waiting_ns = (stalls_ns * rows["count"]).sum(axis=1).tolist()
+    stall_ns = sum(in_phases_ns)
+    parts = stretches(rows, STRETCHES)
+
+    def means_us(values_ns: Floats) -> list[float]:
+        return [round(float(np.average(values_ns[p], weights=rows["count"][p])) / 1000, 2) for p in parts]
+
+    # The marks are evenly spaced in time, so their harmonic mean follows the mean step. A median would
+    # jump between a shared core's two speeds.
+    yardsticks_ns = [max(mark.yardstick_ns, 1) for mark in seen.marks] if seen else []
+    baseline = process.baseline = Baseline(
+        steps=[count(rows[part]) for part in parts],
+        phases_us={phase: means_us(usual_ns[n]) for n, phase in enumerate(ALL_PHASES)},
+        waiting_us=means_us(usual_ns[-1]),
+        stalls_us=means_us(stalls_ns[:-1].sum(axis=0)),
+        stall_phases={
+            p: round(ns / stall_ns, 4) for p, ns in zip(ALL_PHASES, in_phases_ns, strict=True) if ns
+        },
+        stall_waiting_share=round(min(stall_waiting_ns / stall_ns, 1), 4) if stall_ns else None,
+        cpu_us=round(total(rows, "process_cpu") / count(rows) / 1000, 2),
+        thread_cpu_us=round(total(rows, "thread_cpu") / count(rows) / 1000, 2),
+        queued_share=load.queued_share,
+        unsure_share=load.unsure_share,
+        phase_blur=round(blur, 4),
+        yardstick_us=round(statistics.harmonic_mean(yardsticks_ns) / 1000, 3) if yardsticks_ns else None,
+        recorded=bool((rows["flags"] & steps.RECORDED).any()),
+        threads=case.machine.threads if case.machine else None,
+        batch_size=case.loader.batch_size if case.loader else None,
+        workers=case.loader.workers if case.loader else None,
+    )
+    baseline.lines = line_costs.of(case, baseline)
+
+
+def _without(phases_ns: Floats, queued_ns: Floats, rows: steps.Rows) -> tuple[Floats, float]:
+    """Takes each step's time in the queue from the phases that ran long in it, and the rest from all alike.
+
+    Also returns that rest, as a share of the time that remains.
+    """
+    floors_ns = np.array([[quantile(rows, phase_ns, 0.1)] for phase_ns in phases_ns])
+    excess_ns = np.maximum(phases_ns - floors_ns, 0)
+    taken_ns = excess_ns * np.minimum(queued_ns / np.maximum(excess_ns.sum(axis=0), 1), 1)
+    phases_ns, rest_ns = phases_ns - taken_ns, np.maximum(queued_ns - taken_ns.sum(axis=0), 0)
+    phases_ns = phases_ns * np.maximum(1 - rest_ns / np.maximum(phases_ns.sum(axis=0), 1), 0)
+    return phases_ns, float(rest_ns @ rows["count"] / max(phases_ns.sum(axis=0) @ rows["count"], 1))

@@ -1,0 +1,15 @@
+"""The series and the flame graphs that the page draws."""
+
+from __future__ import annotations
+
+from envprof.analysis.charts.flame import flames
+from envprof.analysis.charts.series import step_series
+from envprof.analysis.inputs import Inputs
+from envprof.summary.charts import Charts
+from envprof.summary.run import Process
+
+
+def add(process: Process, inputs: Inputs) -> None:
+    process.charts = Charts(
+        steps=step_series(inputs.steps.rows), flames=flames(inputs.samples) if inputs.samples else []
+    )

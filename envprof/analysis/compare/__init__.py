@@ -1,0 +1,175 @@
+"""Two sets of runs -> whether the new one is slower, by how much, and why."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from envprof.analysis.compare import advice, circumstances, lines, operators, sides, timing, tuning
+from envprof.analysis.compare.estimate import Estimate, estimate
+from envprof.analysis.compare.sides import Runs
+from envprof.analysis.compare.timing import Timing, mean
+from envprof.analysis.findings.case import ALL_PHASES
+from envprof.messages import Message
+from envprof.summary.comparison import Cause, Change, Comparison, PhaseChange, Side, Verdict
+from envprof.summary.run import Process
+from envprof.tracefile.source import Progress
+
+_MAIN_PART = 0.2  # of the change, for a phase to have its lines listed
+
+
+def compare(
+    base: Path, new: Path, *, limit: float | None = None, progress: Progress | None = None
+) -> Comparison:
+    """`limit` is the slowdown that is allowed, as a fraction."""
+    return compare_runs(sides.load(base, progress), sides.load(new, progress), limit=limit)
+
+
+def compare_runs(base: Runs, new: Runs, *, limit: float | None = None) -> Comparison:
+    rank = sides.pace_setter(base, new)
+    pair = base.at_rank(rank), new.at_rank(rank)
+    before, after = _uses(base, pair[0]), _uses(new, pair[1])
+    found = Comparison(
+        verdict="inconclusive",
+        limit=limit,
+        gate=None if limit is None else "undecided",
+        messages=list(circumstances.warnings(base, new, pair)),
+        base=_side(base, pair[0], before),
+        new=_side(new, pair[1], after),
+    )
+    uses = (before[0], after[0]) if before and after and before[1] == after[1] else None
+    if not uses and (before or after):
+        text = "operators are not compared, because only one side recorded them in whole steps."
+        found.messages.append(Message("operators-not-compared", text))
+    if not found.base.mean_step_us or not found.new.mean_step_us:
+        found.operators = operators.changes(*uses, noise_us=0) if uses else None
+        found.advice = [advice.NO_STEPS]
+        return found
+    found.measured_change = round(found.new.mean_step_us / found.base.mean_step_us - 1, 4)
+    _judge(found, (base, new), pair, uses)
+    if found.gate == "passed" and circumstances.incompleteness(new):
+        found.gate, found.advice = "undecided", [advice.INCOMPLETE]
+    return found
+
+
+def _judge(
+    found: Comparison,
+    both: tuple[Runs, Runs],
+    pair: circumstances.Pair,
+    uses: tuple[operators.Uses, operators.Uses] | None,
+) -> None:
+    # The operators' times count only once the step is known to have changed.
+    other_work = operators.changes(*uses, noise_us=math.inf) if uses else []
+    found.operators = other_work if uses else None
+    given = circumstances.of(pair, other_work if uses and operators.matter(other_work, uses[0]) else ())
+    # A trace shows only the phases that its job happened to mark.
+    known = {frozenset(timing.known_phases(process)) for side in pair for process in side}
+    base, new = (
+        timing.of(side, in_phases=len(known) == 1, unsure_share=circumstances.unsure_share(runs, side, pair))
+        for runs, side in zip(both, pair, strict=True)
+    )
+    for side, each in ((found.base, base), (found.new, new)):
+        side.steps = sum(sum(baseline.steps) for baseline in each.baselines)
+        side.queued_share = each.queued_share
+        if each.waiting_us is not None:
+            side.waiting_step_us = round(each.waiting_us + each.stall_waiting_us, 2)
+
+    estimated, limit = estimate(base, new, given), found.limit
+    found.change = estimated.change
+    found.verdict = _verdict(estimated.change, tuning.SAME_WITHIN if limit is None else limit)
+    if limit is not None:
+        found.chance_above_limit = round(float((estimated.draws > limit).mean()), 3)
+        if found.verdict == "slower" and found.chance_above_limit >= tuning.FAIL_CHANCE:
+            found.gate = "failed"
+        elif estimated.change.high <= limit:
+            found.gate = "passed"
+    if len(known) == 1 and all(known):
+        found.phases = _phases(base, new, estimated)
+    if found.verdict in ("slower", "faster"):
+        noise_us = 0 if given.device_bound else 2 * max(base.lost_us, new.lost_us)
+        found.operators = operators.changes(*uses, noise_us=noise_us) if uses else None
+        _explain(found, base, new, estimated)
+    if found.gate == "undecided" or (found.verdict == "inconclusive" and limit is None):
+        found.advice = list(advice.to_settle(base, new, given))
+
+
+def _verdict(change: Change, within: float) -> Verdict:
+    if change.low > min(tuning.LEAST_CHANGE, within):
+        return "slower"
+    if change.high < -tuning.LEAST_CHANGE:
+        return "faster"
+    return "same" if change.low >= -within and change.high <= within else "inconclusive"
+
+
+def _uses(runs: Runs, processes: Sequence[Process]) -> tuple[operators.Uses, bool] | None:
+    """The operators, and whether they are for one step. Not every rank records them."""
+    if not any(process.operators or process.devices for process in processes):
+        processes = [max(sides.stepping(each), key=lambda p: bool(p.operators)) for each in runs.summaries]
+    in_steps = [process for process in processes if operators.recorded_steps(process)]
+    found = operators.uses(in_steps or processes)
+    return (found, bool(in_steps)) if found else None
+
+
+def _side(runs: Runs, processes: Sequence[Process], uses: tuple[operators.Uses, bool] | None) -> Side:
+    per_step = list(uses[0].values()) if uses and uses[1] else []
+    ranks = [sides.stepping(summary) for summary in runs.summaries]
+    host_bytes = mean([max(p.peak_memory_bytes or 0 for p in each) or None for each in ranks])
+    device_bytes = mean([max(map(_device_bytes, each)) or None for each in ranks])
+    return Side(
+        path=str(runs.path).encode(errors="replace").decode(),
+        runs=len(processes),
+        processes=len(ranks[0]),
+        rank=processes[0].rank,
+        steps=sum(process.steps.count for process in processes),
+        mean_step_us=mean([process.steps.mean_us for process in processes]),
+        median_step_us=mean([process.steps.median_us for process in processes]),
+        cpu_step_us=mean([process.baseline.cpu_us if process.baseline else None for process in processes]),
+        waiting_step_us=None,
+        queued_share=None,
+        calls_per_step=round(sum(use.calls for use in per_step), 2) or None,
+        flops_per_step=sum(use.flops or 0 for use in per_step) or None,
+        peak_memory_bytes=round(host_bytes) if host_bytes else None,
+        peak_device_memory_bytes=round(device_bytes) if device_bytes else None,
+    )
+
+
+def _device_bytes(process: Process) -> int:
+    memory = process.profiles.device_memory if process.profiles else None
+    return memory.peak_allocated_bytes if memory else 0
+
+
+def _phases(base: Timing, new: Timing, estimated: Estimate) -> list[PhaseChange]:
+    base_us, new_us = ((side.phases_us + side.stall_phases_us).tolist() for side in (base, new))
+    return [
+        PhaseChange(
+            name=name,
+            base_us=round(before_us, 2),
+            new_us=round(after_us, 2),
+            base_share=round(before_us / sum(base_us), 4),
+            new_share=round(after_us / sum(new_us), 4),
+            change=round(change, 4) + 0,
+        )
+        for name, before_us, after_us, change in zip(
+            ALL_PHASES, base_us, new_us, estimated.phases.tolist(), strict=True
+        )
+        if before_us or after_us
+    ]
+
+
+def _explain(found: Comparison, base: Timing, new: Timing, estimated: Estimate) -> None:
+    whole = estimated.change.estimate
+    main = {phase.name: phase.change for phase in found.phases if phase.change / whole > _MAIN_PART}
+    main_us = {name: change * base.step_us * estimated.speed for name, change in main.items()}
+    found.lines = lines.changes(base.baselines, new.baselines, main_us, estimated.speed)
+    phases = sorted(main, key=lambda name: -abs(main[name]))
+    found.cause = Cause(
+        phases=phases,
+        kind=None
+        if estimated.waiting is None
+        else "waiting"
+        if estimated.waiting / whole > 0.5
+        else "running",
+        in_stalls=estimated.stalls / whole > 0.5,
+        location=next((line.location for line in found.lines if line.phase == phases[0]), None),
+    )

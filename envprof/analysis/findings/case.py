@@ -1,0 +1,163 @@
+"""What the rules share: one process's steps and evidence, and the arithmetic on rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from envprof.analysis.inputs import Inputs
+from envprof.analysis.steps import PHASES, count
+from envprof.store import causes, steps
+from envprof.store.steps import Rows
+from envprof.summary.run import Process
+
+Floats = NDArray[np.float64]
+
+MS = 1_000_000
+ENOUGH_STEPS = 15
+_FEW_STEPS, _FEW_STEPS_NS = 4, 500 * MS
+ALL_PHASES = (*PHASES, "other")
+_BUSY_SHARE = 0.1
+
+
+class Case:
+    def __init__(self, process: Process, inputs: Inputs) -> None:
+        self.process = process
+        self.inputs = inputs
+        typical = inputs.steps.typical
+        # The steps that rules go by. Compiling has a rule of its own.
+        self.rows = typical[(typical["compile_ns"] <= 0) & (typical["duration_ns"] > 0)]
+        self.enough_steps = count(self.rows) >= ENOUGH_STEPS
+        # A cost that every step pays shows in a few, if they are long.
+        self.enough_for_steady_costs = self.enough_steps or (
+            count(self.rows) >= _FEW_STEPS
+            and total(self.rows) >= _FEW_STEPS_NS
+            and not self.rows["flags"].any()
+        )
+
+    @functools.cached_property
+    def loop_ns(self) -> float:
+        """The time in steps after step 0, with those that envprof slowed at their usual length."""
+        later = self.inputs.steps.rows[self.inputs.steps.rows["flags"] & steps.FIRST == 0]
+        slowed = (later["flags"] & ~(steps.RECORDED | steps.PROBED) == 0) & (later["flags"] != 0)
+        slowed &= later["compile_ns"] <= 0
+        usual_ns = total(self.rows) / max(count(self.rows), 1)
+        return max(total(later[~slowed]) + usual_ns * count(later[slowed]), 1)
+
+    @functools.cached_property
+    def _rows_share(self) -> float:
+        """The part of the loop that `rows` stand for: all but evaluation and compiling."""
+        every = self.inputs.steps.rows
+        apart = every[
+            (every["flags"] & (steps.EVALUATION | steps.OPEN_ENDED) != 0) | (every["compile_ns"] > 0)
+        ]
+        apart = apart[apart["flags"] & steps.FIRST == 0]
+        usual_ns = total(self.rows) / max(count(self.rows), 1)
+        return min(1 - (total(apart) - usual_ns * count(apart)) / self.loop_ns, 1)
+
+    def share(self, time_ns: float) -> float:
+        """Of the loop, for a time that was summed over `rows`."""
+        return min(time_ns / max(total(self.rows), 1), 1) * self._rows_share
+
+    def reaches(self, least_share: float, share: float, step_ns: float, phases: Sequence[str]) -> bool:
+        """Whether `step_ns` of each step's `phases`, `share` of the loop, is `least_share` or would be.
+
+        Threads that wait for each other on a busy machine make the model many times slower, which hides other
+        costs. There the quickest passes show what the model needs.
+        """
+        if share >= least_share or (self.queued_share or 0) <= _BUSY_SHARE:
+            return share >= least_share
+        model_ns = self.quickest_ns("forward", "backward", "optimizer")
+        quiet_ns = max(step_ns * (1 - (self.queued_share or 0)), min(step_ns, self.quickest_ns(*phases)))
+        if "optimizer" in phases:
+            model_ns = max(model_ns - quiet_ns, self.quickest_ns("forward", "backward"))
+        return share >= least_share / 3 and quiet_ns >= 1.5 * least_share * (quiet_ns + model_ns)
+
+    def quickest_ns(self, *phases: str) -> float:
+        return quantile(self.rows, each(self.rows, *phases), 0.05)
+
+    @functools.cached_property
+    def machine(self) -> causes.Machine | None:
+        return self.inputs.folder.read_snapshot(causes.MACHINE, causes.Machine)
+
+    @functools.cached_property
+    def probes(self) -> causes.Probes:
+        found = self.inputs.folder.read_snapshot(causes.PROBES, causes.Probes)
+        return found or causes.Probes(steps=[], workers=[])
+
+    @functools.cached_property
+    def _loaders(self) -> causes.Loaders:
+        found = self.inputs.folder.read_snapshot(causes.LOADERS, causes.Loaders)
+        return found or causes.Loaders(loaders=[], epoch_steps=[])
+
+    @property
+    def loader(self) -> causes.Loader | None:
+        """The one that feeds the steps, rather than evaluation."""
+        return max(self._loaders.loaders, key=lambda loader: loader.steps, default=None)
+
+    @functools.cached_property
+    def begins_epoch(self) -> NDArray[np.bool_]:
+        return np.isin(np.where(self.rows["count"] == 1, self.rows["index"], -1), self._loaders.epoch_steps)
+
+    @property
+    def queued_share(self) -> float | None:
+        """Of the time, the stepping thread was ready to run but had no core."""
+        machine = self.machine
+        if machine is None or machine.queued_ns is None or not machine.watched_ns:
+            return None
+        return min(machine.queued_ns / machine.watched_ns, 1)
+
+    @property
+    def may_be_busy(self) -> bool:
+        return self.queued_share is None or self.queued_share > _BUSY_SHARE
+
+    @functools.cached_property
+    def waiting_ns(self) -> float:
+        """For each step: the time that its thread was blocked, as in a sleep or a read."""
+        off_core_ns = quantile(self.rows, each(self.rows, "duration") - each(self.rows, "thread_cpu"), 0.5)
+        return max(off_core_ns - (self.queued_share or 0) * median(self.rows, "duration"), 0)
+
+
+def summed(rows: Rows, *columns: str) -> Floats:
+    """For each row, the time in these columns or phases together."""
+    return sum((_column(rows, name).astype(np.float64) for name in columns), np.zeros(len(rows)))
+
+
+def _column(rows: Rows, name: str) -> NDArray[np.int64]:
+    found = (
+        rows["duration_ns"] - sum(rows[f"{p}_ns"] for p in PHASES) if name == "other" else rows[f"{name}_ns"]
+    )
+    return np.maximum(found, 0)  # type: ignore[no-any-return]
+
+
+def each(rows: Rows, *columns: str) -> Floats:
+    """The same for one of the row's steps."""
+    return summed(rows, *columns) / rows["count"].astype(np.float64)
+
+
+def total(rows: Rows, *columns: str) -> float:
+    return float(summed(rows, *columns or ("duration",)).sum())
+
+
+def quantile(rows: Rows, values: Floats, fraction: float) -> float:
+    """Of `values`, one for each row, with a row standing for `count` steps. 0 without rows."""
+    if not len(rows):
+        return 0
+    order = np.argsort(values)
+    reached = np.cumsum(rows["count"][order])
+    return float(values[order][np.searchsorted(reached, fraction * reached[-1])])
+
+
+def median(rows: Rows, *columns: str) -> float:
+    return quantile(rows, each(rows, *columns), 0.5)
+
+
+def stretches(rows: Rows, number: int) -> list[NDArray[np.intp]]:
+    """The rows' positions in up to `number` consecutive parts of the run, with about equally many steps."""
+    order = np.argsort(rows["index"] + rows["last_index"], kind="stable")
+    before = np.cumsum(rows["count"][order]) - rows["count"][order]
+    part = before * number // max(count(rows), 1)
+    return np.split(order, np.flatnonzero(np.diff(part)) + 1)

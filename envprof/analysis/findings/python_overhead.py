@@ -1,0 +1,75 @@
+"""`python-overhead`: much of each step goes to code that is not work on tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from envprof import units
+from envprof.analysis.findings import lines, wording
+from envprof.analysis.findings.case import MS, Case, median, total
+from envprof.analysis.findings.stacks import Stacks, added, main_line
+from envprof.analysis.findings.stalls import SlowSteps
+from envprof.analysis.steps import count
+from envprof.summary.findings import Finding
+
+_LEAST_SHARE = 0.25
+_LEAST_NS = 1.5 * MS
+_LEAST_TOTAL_NS = 100 * MS
+
+
+def outside_phases(case: Case) -> list[str]:
+    """Where the user's own step code runs: with a closure, as under Lightning, inside the optimizer too."""
+    has_closure = any("optimizer" in probe.usual_ns for probe in case.probes.steps)
+    return ["other", "optimizer"] if has_closure else ["other"]
+
+
+def find(case: Case, stacks: Stacks, slow: SlowSteps) -> list[Finding]:
+    steady, phases = case.rows[~slow.stalled], outside_phases(case)
+    usual_ns = median(steady, *phases)
+    found = lines.explain(case, stacks, phases, usual_ns) if usual_ns >= _LEAST_NS else None
+    if found is None:
+        return []
+    weights = dict(found.python)
+    if _not_tensors(case, sum(found.unsure.values())):
+        weights = added([*found.python.items(), *found.unsure.items()])
+    part = min(sum(weights.values()) / max(found.whole_ns, 1), 1)
+    # On a busy machine torch's part of a probed step can swell, while Python's stays what it is.
+    least_ns = min(sum(weights.values()), case.quickest_ns(*phases)) if found.probed else 0
+    own_ns = max(part * usual_ns, least_ns)
+    mean_ns = max(part * total(steady, *phases) / count(steady), least_ns)
+    share = case.share(mean_ns * count(case.rows))
+    if own_ns < _LEAST_NS or mean_ns * count(steady) < _LEAST_TOTAL_NS:
+        return []
+    if not case.reaches(_LEAST_SHARE, share, own_ns, phases):
+        return []
+    if total(steady, "gc") > mean_ns * count(steady) / 2:
+        return []
+    chain = main_line(weights)
+    evidence = [wording.time_figure("in a step", mean_ns)]
+    if chain:
+        on_line_ns = sum(ns for below, ns in weights.items() if chain[-1] in below)
+        evidence.append(wording.time_figure("on this line", mean_ns * on_line_ns / sum(weights.values())))
+    remedy = "Make it cheaper, do it less often, or move it off the training thread"
+    if case.waiting_ns > own_ns / 2:
+        remedy = "It mostly waits; do it less often, or move it off the training thread"
+    message = (
+        f"Code outside the model takes {units.percent(share)} of the loop: {wording.duration(mean_ns)} a step"
+    )
+    advice = f"{remedy}: {wording.gain(share)}."
+    return [wording.finding("python-overhead", message, advice, share, evidence, chain=chain)]
+
+
+def _not_tensors(case: Case, unsure_ns: float) -> bool:
+    """Whether this much of a step is too much to be torch's operators, as in a hand-written update rule."""
+    process = case.process
+    if process.device == "cpu" and case.waiting_ns > 0.7 * unsure_ns:
+        return True
+    tabled = [step for window in process.windows if window.in_tables for step in window.steps]
+    rows = case.inputs.steps.rows
+    recorded = rows[np.isin(rows["index"], tabled) & (rows["count"] == 1)]
+    if not process.operators or not len(recorded) or 0 in tabled:
+        return False
+    operators_ns = 1000 * sum(found.self_cpu_us for found in process.operators if found.kind != "range")
+    # Even with the smallest tensors, operators fill about half of the model's phases.
+    in_model_ns = total(recorded, "forward", "backward", "optimizer") / len(recorded) / 2
+    return operators_ns / len(tabled) - in_model_ns < 0.3 * unsure_ns

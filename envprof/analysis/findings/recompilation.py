@@ -1,0 +1,53 @@
+"""`recompilation`: torch.compile keeps compiling the same function."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from envprof import units
+from envprof.analysis.findings import wording
+from envprof.analysis.findings.case import MS, Case
+from envprof.analysis.findings.stacks import added, heaviest, tidy
+from envprof.store import causes, steps
+from envprof.summary.findings import Figure, Finding
+
+# Once for a size that turns out to vary and once for a last batch of one is how it is meant to work.
+_LEAST_STEPS = 3
+_LEAST_TOTAL_NS = 100 * MS
+_LEAST_SHARE = 0.05
+
+
+def find(case: Case) -> list[Finding]:
+    rows = case.inputs.steps.rows
+    recompiles = case.inputs.folder.read_snapshot(causes.RECOMPILES, list[causes.Recompile]) or []
+    evaluating = set(
+        rows["index"][(rows["flags"] & steps.EVALUATION != 0) & (rows["compile_ns"] > 0)].tolist()
+    )
+    last_step = rows["last_index"].max(initial=0)
+    by_function = defaultdict(list)
+    for recompile in recompiles:
+        if recompile.step <= last_step and recompile.step not in evaluating:
+            by_function[recompile.frame_id].append(recompile)
+    repeated = [
+        r for found in by_function.values() if len({r.step for r in found}) >= _LEAST_STEPS for r in found
+    ]
+    total_ns = sum(recompile.duration_ns for recompile in repeated)
+    if total_ns < _LEAST_TOTAL_NS or (share := min(total_ns / case.loop_ns, 1)) < _LEAST_SHARE:
+        return []
+    worst = by_function[heaviest(added((r.frame_id, r.duration_ns) for r in repeated))]
+    chain = heaviest(added((recompile.chain, recompile.duration_ns) for recompile in worst))
+    # A backward graph is compiled later and apart, with neither a name nor a reason.
+    named = [recompile for recompile in worst if recompile.function]
+    times = len(named) or len({recompile.step for recompile in worst})
+    function = named[-1].function if named else "a function"
+    reason = f" (guard: {named[-1].reason})" if named and named[-1].reason else ""
+    finding = wording.finding(
+        "recompilation",
+        f"Recompiling takes {units.percent(share)} of the loop: {function} was compiled {times} more times",
+        f"An input keeps changing{reason}; pass it as a tensor, pad to fixed shapes, or use dynamic=True.",
+        share,
+        [Figure("recompilations", times, "count"), wording.time_figure("in all", total_ns)],
+        chain=tidy(chain),
+    )
+    finding.steps = sorted({recompile.step for recompile in repeated})
+    return [finding]

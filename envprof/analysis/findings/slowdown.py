@@ -1,0 +1,110 @@
+"""`slowdown`: the steps get longer as the run goes on."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from envprof import units
+from envprof.analysis.findings import lines, wording
+from envprof.analysis.findings.case import ALL_PHASES, MS, Case, Floats, each, quantile, stretches
+from envprof.analysis.findings.python_overhead import outside_phases
+from envprof.analysis.findings.stacks import Chain, Stacks, main_line
+from envprof.analysis.steps import count
+from envprof.summary.findings import Finding
+
+_STRETCHES = 8
+_NEAR_END = 3
+_BUSY_MARGIN = 4
+_LEAST_STEPS = 24
+_LEAST_RATIO = 1.3
+_LEAST_GROWTH_NS = 1.5 * MS
+_LEAST_TOTAL_NS = 100 * MS
+_LEAST_SHARE = 0.1
+_NAMES = {"data": "data loading", "other": "code outside the model"}
+
+
+def find(case: Case, stacks: Stacks) -> tuple[Finding, str] | None:
+    """The finding, and the phase that grows."""
+    rows = case.rows
+    parts = stretches(rows, _STRETCHES)
+    if count(rows) < _LEAST_STEPS or len(parts) < _STRETCHES - 2:
+        return None
+
+    def series(*columns: str) -> Floats:
+        # A low quantile, because noise only ever adds time.
+        values = each(rows, *columns)
+        return np.array(
+            [quantile(rows[part], values[part], 0.1 if case.may_be_busy else 0.3) for part in parts]
+        )
+
+    by_phase = {phase: series(phase) for phase in ALL_PHASES}
+    gradual = [name for name, values in by_phase.items() if _is_gradual(values)]
+    if not gradual:
+        return None
+    phase = max(gradual, key=lambda name: by_phase[name][-1] - by_phase[name][0])
+    phase_ns, rest_ns = by_phase[phase], series(*(name for name in ALL_PHASES if name != phase))
+    growth_ns, step_ns = phase_ns[-1] - phase_ns[0], series("duration")
+    if case.may_be_busy:
+        # Whole stretches can be many times too slow, so the rest is taken at its best near each end.
+        rest_ns = np.linspace(rest_ns[:_NEAR_END].min(), rest_ns[-_NEAR_END:].min(), len(parts))
+        step_ns = phase_ns + rest_ns
+    if growth_ns < _LEAST_GROWTH_NS or step_ns[-1] < _LEAST_RATIO * step_ns[0]:
+        return None
+    # A machine that gets busier or hotter slows every phase alike.
+    latest_ns = phase_ns[-_NEAR_END:].min() if case.may_be_busy else phase_ns[-1]
+    alone = latest_ns * rest_ns[0] >= 1.5 * phase_ns[0] * rest_ns[-1]
+    cpu_ns = series("thread_cpu")
+    more_work = not case.may_be_busy and cpu_ns[-1] >= 3 * cpu_ns[0] and _is_gradual(cpu_ns)
+    if not (alone or more_work) or (
+        case.loader and case.loader.workers and phase == "data" and case.may_be_busy
+    ):
+        return None
+    grown_ns = phase_ns - phase_ns[0] if alone else step_ns - step_ns[0]
+    lost_ns = float(np.maximum(grown_ns, 0) @ [count(rows[part]) for part in parts])
+    share = case.share(lost_ns)
+    steady_ns = float(step_ns @ [count(rows[part]) for part in parts])  # without a busy machine's delays
+    if max(share, lost_ns / steady_ns / _BUSY_MARGIN) < _LEAST_SHARE or lost_ns < _LEAST_TOTAL_NS:
+        return None
+
+    # When every pass through the model grows, the usual cause is an input that is meant to.
+    passes = [by_phase[name] for name in ("forward", "backward") if by_phase[name].any()]
+    more_input = phase in ("forward", "backward") and all(p[-1] - p[0] > growth_ns / 5 for p in passes)
+    advice = "Look for a list, tensor or autograd graph that grows with every step"
+    if more_input:
+        advice = "Expected if the inputs get longer, as in generation; if not, look for a tensor that grows"
+    first, last = wording.duration(step_ns[0]), wording.duration(step_ns[-1])
+    finding = wording.finding(
+        "slowdown",
+        f"Steps slow down from {first} to {last}, mostly in {_NAMES.get(phase, phase)}: "
+        f"{units.percent(share)} of the loop",
+        f"{advice}: {wording.gain(share)}.",
+        share,
+        [
+            wording.time_figure(f"{phase} at first", phase_ns[0]),
+            wording.time_figure(f"{phase} at last", phase_ns[-1]),
+            wording.time_figure("lost in all", lost_ns),
+        ],
+        chain=_growing_line(case, stacks, phase, phase_ns) if alone else (),
+        severity="info" if more_input else None,
+    )
+    return finding, phase
+
+
+def _is_gradual(values: Floats) -> bool:
+    """Rising in most stretches and to the end, rather than in one jump or up and down."""
+    rises, growth = np.diff(values), values[-1] - values[0]
+    mostly_up = np.mean(rises > 0.02 * growth) >= 0.7 and -rises[rises < 0].sum() <= 0.25 * growth
+    return bool(growth > 0 and mostly_up and rises.max() <= 0.6 * growth)
+
+
+def _growing_line(case: Case, stacks: Stacks, phase: str, phase_ns: Floats) -> Chain:
+    """Only when growth is most of the phase can the phase's main line be taken for the one that grows."""
+    if phase_ns[-1] < 2 * phase_ns[0]:
+        return ()
+    outside = outside_phases(case)
+    if phase in ("data", *outside):
+        found = lines.explain(case, stacks, outside if phase in outside else [phase], float(phase_ns.mean()))
+        if found or phase == "data":
+            return found.main if found else ()
+    chain = main_line(stacks.weights(stacks.during([phase])))
+    return () if phase == "other" and stacks.holds_model(chain) else chain

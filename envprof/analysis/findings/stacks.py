@@ -1,0 +1,120 @@
+"""Sampled stacks as chains of the user's own calls, and the line that a set of chains points to."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from envprof.analysis.findings.case import Case
+from envprof.store import samples
+from envprof.store.samples import Frame, StackTime
+
+Chain = tuple[Frame, ...]  # outermost first
+Weights = Mapping[Chain, float]
+
+_K = TypeVar("_K")
+# These have no line of their own worth showing, and Python 3.12 gives most of them no frame.
+_EXPRESSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_MOST_CALLS = 12
+_MAIN_SHARE = 0.4
+
+
+class Stack(NamedTuple):
+    chain: Chain
+    computing: bool  # inside torch's work on tensors
+    in_library: bool  # it ends outside the user's code
+
+
+class Stacks:
+    def __init__(self, case: Case) -> None:
+        empty = samples.Samples(frames=[], stacks=[], times=[], library_paths=[])
+        self.samples = case.inputs.samples or empty
+        self._libraries = ("<frozen ", *self.samples.library_paths)
+        self._known: dict[int, Stack] = {}
+        # When every step is recorded, the rules go by those steps.
+        self._kinds = ("ordinary", "slow", "special") if case.rows["flags"].any() else ("ordinary", "slow")
+
+    def __getitem__(self, number: int) -> Stack:
+        if number not in self._known:
+            frames = [self.samples.frames[index] for index in self.samples.stacks[number]]
+            users = [frame for frame in frames if self._is_users(frame.file)]
+            leaf = frames[-1] if frames and not self._is_users(frames[-1].file) else None
+            computing = leaf is not None and samples.computes(leaf.file)
+            self._known[number] = Stack(tidy(users), computing, leaf is not None)
+        return self._known[number]
+
+    def _is_users(self, file: str) -> bool:
+        return not file.startswith(self._libraries) and not samples.is_generated(file)
+
+    def during(self, phases: Collection[str], *, slow: bool = True) -> list[StackTime]:
+        """In the steps that the rules go by, with or without the slow ones."""
+        kinds = [kind for kind in self._kinds if slow or kind != "slow"]
+        return [time for time in self.samples.times if time.step_kind in kinds and time.phase in phases]
+
+    def weights(self, times: Iterable[StackTime]) -> Weights:
+        return added((self[time.stack].chain, time.time_ns) for time in times)
+
+    @functools.cached_property
+    def _model_callers(self) -> set[Chain]:
+        chains = {
+            self[time.stack].chain for time in self.samples.times if time.phase in ("forward", "backward")
+        }
+        return {chain[:length] for chain in chains for length in range(1, len(chain) + 1)}
+
+    def holds_model(self, chain: Chain) -> bool:
+        """Whether the model runs below this line too, as below a trainer's `fit()`: it explains nothing."""
+        return not chain or chain in self._model_callers
+
+    def origin(self, number: int) -> Chain:
+        """The stack down to the call with which the loop left the model's path.
+
+        It is the same wherever below that call a sample lands. Lines of the loop itself count as one.
+        """
+        chain = self[number].chain
+        length = next((n for n in range(1, len(chain)) if not self.holds_model(chain[:n])), len(chain) - 1)
+        return chain[:length]
+
+
+def tidy(chain: Sequence[Frame]) -> Chain:
+    kept: list[Frame] = []
+    # Beside real files, "<string>" is a dataclass's method or a spawned process's first line.
+    for frame in [frame for frame in chain if frame.file != "<string>"] or chain:
+        if not (frame.function in _EXPRESSIONS and kept and kept[-1].file == frame.file):
+            kept.append(frame)
+    return tuple(kept[-_MOST_CALLS:])
+
+
+def added(pairs: Iterable[tuple[_K, float]]) -> dict[_K, float]:
+    totals: dict[_K, float] = defaultdict(float)
+    for key, weight in pairs:
+        totals[key] += weight
+    return dict(totals)
+
+
+def heaviest(weights: Mapping[_K, float]) -> _K:
+    return max(weights, key=weights.__getitem__)
+
+
+def function_of(chain: Chain) -> tuple[str, str]:
+    return chain[-1].file, chain[-1].function
+
+
+def main_line(weights: Weights, whole: float | None = None) -> Chain:
+    """The line behind much of `whole`, which is all the weight unless given. Empty if no line stands out.
+
+    It is the heaviest line of a function that takes much by itself, or else the deepest call that holds much.
+    """
+    least = _MAIN_SHARE * (sum(weights.values()) if whole is None else whole)
+    chains = {chain: weight for chain, weight in weights.items() if chain and weight > 0}
+    if not chains:
+        return ()
+    functions = added((function_of(chain), weight) for chain, weight in chains.items())
+    function = heaviest(functions)
+    lines = added((chain[-1], weight) for chain, weight in chains.items() if function_of(chain) == function)
+    line = heaviest(lines)
+    if functions[function] >= least and lines[line] >= least / 3:
+        return heaviest({chain: weight for chain, weight in chains.items() if chain[-1] == line})
+    calls = added((chain[:n], weight) for chain, weight in chains.items() for n in range(1, len(chain) + 1))
+    return max((chain for chain, weight in calls.items() if weight >= least), key=len, default=())

@@ -1,0 +1,151 @@
+"""Splits one rank's step into its own work and its waits, so that ranks can be compared."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from envprof.analysis.findings import lines
+from envprof.analysis.findings.case import ALL_PHASES, Case, median, total
+from envprof.analysis.findings.stacks import Chain, Stacks, added, main_line
+from envprof.analysis.inputs import Inputs
+from envprof.analysis.ranks import collectives
+from envprof.analysis.steps import count
+from envprof.analysis.trace.pace import from_trace, sends_or_receives
+from envprof.store import live
+from envprof.store.samples import Frame, StackTime
+from envprof.summary.findings import Location
+from envprof.summary.live import Line, Pace
+from envprof.summary.run import Process
+
+_LEAST_STEPS = 8
+_ENOUGH_SAMPLES = 3
+_LINE_SHARE = 0.05  # of a step
+_MOST_LINES = 2  # for each phase
+_MOST_CALLS = 4
+_MOST_WAITS = 8
+
+
+def of_process(process: Process, inputs: Inputs) -> Pace | None:
+    if (process.world_size or 0) < 2:
+        return None
+    case = Case(process, inputs)
+    sampled = _Sampled(case)
+    if process.device != "cpu":  # the host waits wherever it next needs a result, so its clocks cannot tell
+        pace = from_trace(process, inputs.numbers) if inputs.numbers else None
+    else:
+        pace = _from_clocks(case, sampled) if count(case.rows) >= _LEAST_STEPS else None
+    if pace:
+        pace.lines = [line for phase in pace.own_us for line in sampled.lines(phase, pace)]
+        pace.waits_at = locations(sampled.waits_at())
+        pace.point_to_point = sampled.point_to_point or sends_or_receives(process)
+    return pace
+
+
+def locations(frames: Iterable[Frame]) -> list[Location]:
+    return [Location(file=frame.file, line=frame.line, function=frame.function) for frame in frames]
+
+
+class _Sampled:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._stacks = Stacks(case)
+        found = self._stacks.samples
+        times = self._stacks.during(ALL_PHASES)
+        whole = {
+            n: [found.frames[index] for index in found.stacks[n]] for n in {time.stack for time in times}
+        }
+        self._waiting = {number for number, stack in whole.items() if collectives.collective(stack)}
+        self._in_engine = {number for number, stack in whole.items() if collectives.in_engine(stack)}
+        self.point_to_point = any(map(collectives.is_point_to_point, whole.values()))
+
+    def samples(self, phase: str) -> int:
+        return sum(time.samples for time in self._stacks.during([phase]))
+
+    def waiting_share(self, phase: str, *, or_in_engine: bool = False) -> float:
+        """Of the phase's sampled time."""
+        chosen = self._waiting | self._in_engine if or_in_engine else self._waiting
+        times = self._stacks.during([phase])
+        whole_ns = sum(time.time_ns for time in times)
+        return sum(time.time_ns for time in times if time.stack in chosen) / whole_ns if whole_ns else 0
+
+    def error(self, phase: str) -> float:
+        """Of `waiting_share`. A few samples that all agree are not certainty."""
+        share, number = self.waiting_share(phase), self.samples(phase)
+        likely = (share * number + 1) / (number + 2)
+        return math.sqrt(likely * (1 - likely) / (number + 2)) if share else 0
+
+    def waits_at(self) -> list[Frame]:
+        times = [time for time in self._stacks.during(ALL_PHASES) if self._stacks[time.stack].chain]
+        balance = added(
+            (self._stacks[time.stack].chain[-1], time.time_ns * (1 if time.stack in self._waiting else -1))
+            for time in times
+        )
+        return sorted((line for line in balance if balance[line] > 0), key=lambda line: -balance[line])[
+            :_MOST_WAITS
+        ]
+
+    def lines(self, phase: str, pace: Pace) -> list[Line]:
+        if pace.own_us[phase] < _LINE_SHARE * pace.step_us:
+            return []
+        found: list[Line] = []
+        weights = self._weights(phase)
+        whole = sum(weights.values())
+        while len(found) < _MOST_LINES and (chain := main_line(weights)):
+            below = {other: weight for other, weight in weights.items() if chain[-1] in other}
+            weights = {other: weight for other, weight in weights.items() if other not in below}
+            time_us = pace.own_us[phase] * sum(below.values()) / whole
+            if time_us >= _LINE_SHARE * pace.step_us:
+                found.append(
+                    Line(chain=locations(chain[-_MOST_CALLS:]), phase=phase, step_us=round(time_us, 3))
+                )
+        return found
+
+    def _weights(self, phase: str) -> dict[Chain, float]:
+        """By probes where the phase is steady, since samples are blind to short stretches of Python."""
+        case, stacks = self._case, self._stacks
+        usual_ns, mean_ns = median(case.rows, phase), total(case.rows, phase) / max(count(case.rows), 1)
+        if phase in ("data", "other") and usual_ns > mean_ns / 2:
+            loader = case.loader
+            if phase == "data" and loader and loader.workers and case.probes.workers:
+                return dict(lines.from_probes(case.probes.workers, ["data"]).every)
+            if (found := lines.explain(case, stacks, [phase], usual_ns)) and found.probed:
+                waits = self.waits_at()
+                return {chain: ns for chain, ns in found.every.items() if chain[-1] not in waits}
+        times: list[StackTime] = [time for time in stacks.during([phase]) if time.stack not in self._waiting]
+        if sum(time.samples for time in times) < _ENOUGH_SAMPLES:
+            return {}
+        # A line that holds the whole loop, such as a trainer's `fit()`, explains nothing outside the model.
+        in_model = phase in ("forward", "backward")
+        return added(
+            (chain if in_model or not stacks.holds_model(chain) else (), weight)
+            for chain, weight in stacks.weights(times).items()
+        )
+
+
+def _from_clocks(case: Case, sampled: _Sampled) -> Pace:
+    steps = count(case.rows)
+    phase_us = {phase: total(case.rows, phase) / steps / 1000 for phase in ALL_PHASES}
+    step_us = total(case.rows) / steps / 1000
+    waiting_us = {phase: time_us * sampled.waiting_share(phase) for phase, time_us in phase_us.items()}
+    if (blocked := _blocked_share(case)) is not None:
+        # Time that is blocked in the user's own code, such as a hook, is not spent waiting for a rank.
+        may_wait = sampled.waiting_share("backward", or_in_engine=True) if sampled.samples("backward") else 1
+        waiting_us["backward"] = phase_us["backward"] * min(blocked, may_wait)
+    return Pace(
+        source="clocks",
+        steps=steps,
+        step_us=round(step_us, 3),
+        waiting_us=round(sum(waiting_us.values()), 3),
+        waiting_error_us=round(math.hypot(*(us * sampled.error(phase) for phase, us in phase_us.items())), 3),
+        on_core_us=round(total(case.rows, "thread_cpu") / steps / 1000, 3),
+        queued_us=round((case.queued_share or 0) * step_us, 3),
+        own_us={phase: round(time_us - waiting_us[phase], 3) for phase, time_us in phase_us.items()},
+    )
+
+
+def _blocked_share(case: Case) -> float | None:
+    saved = case.inputs.folder.read_snapshot(live.BACKWARD, list[live.BackwardTime]) or []
+    flags = set(case.rows["flags"].tolist())
+    wall_ns = sum(found.wall_ns for found in saved if found.flags in flags)
+    return sum(found.blocked_ns for found in saved if found.flags in flags) / wall_ns if wall_ns else None

@@ -1,0 +1,143 @@
+"""One trace's host events, with what several parts need to know of them, each worked out on first use."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from envprof.analysis.trace.arrays import groups, named, sum_by, take
+from envprof.analysis.trace.detail import frames
+from envprof.analysis.trace.launches import DeviceWork
+from envprof.analysis.trace.nesting import Tree, nest, repeats, self_times_ns
+from envprof.tracefile.model import MISSING, Ints, Kind, Mask, Trace
+
+_AUTOGRAD_NODE = "autograd::engine::evaluate_function: "
+
+
+class Holders:
+    """Nested events, and which of them was innermost at some moment."""
+
+    def __init__(self, trace: Trace, tree: Tree) -> None:
+        self.rows, self.parent = tree.rows, tree.parent
+        self.name: Ints = trace.name[tree.rows]
+        self.thread: Ints = trace.thread[tree.rows]
+        self.start_ns: Ints = trace.start_ns[tree.rows]
+        self.end_ns: Ints = trace.end_ns[tree.rows]
+
+    def around(self, thread: Ints, from_ns: Ints, until_ns: Ints) -> Ints:
+        """The innermost node on each thread that lasts through each stretch, or MISSING."""
+        found = np.full(len(thread), MISSING, dtype=np.int64)
+        for which, positions in groups(thread):
+            first, end = np.searchsorted(self.thread, [which, which + 1])
+            begun = np.searchsorted(self.start_ns[first:end], from_ns[positions], side="right")
+            found[positions] = np.where(begun > 0, first + begun - 1, MISSING)
+        searching = np.flatnonzero(found != MISSING)
+        while len(searching := searching[self.end_ns[found[searching]] < until_ns[searching]]):
+            found[searching] = self.parent[found[searching]]
+            searching = searching[found[searching] != MISSING]
+        return found
+
+
+class Charge(NamedTuple):
+    """For each host event, the line or module call that it counts for."""
+
+    holder: Ints
+    is_backward: Mask
+
+
+class Host:
+    def __init__(self, trace: Trace, tree: Tree, work: DeviceWork) -> None:
+        self.trace, self.tree, self.work = trace, tree, work
+
+    @cached_property
+    def nodes(self) -> Holders:
+        return Holders(self.trace, self.tree)
+
+    @cached_property
+    def self_ns(self) -> Ints:
+        return self_times_ns(self.trace, self.tree)
+
+    @cached_property
+    def is_repeat(self) -> Mask:
+        return repeats(self.tree, self.nodes.name)
+
+    @cached_property
+    def device_ns(self) -> Ints:
+        """Of the work that each node launched. Work without a launch goes to its operator."""
+        node_of_row = np.full(len(self.trace.kind), MISSING, dtype=np.int64)
+        node_of_row[self.tree.rows] = np.arange(len(self.tree.rows))
+        launch = take(node_of_row, self.work.launch)
+        return self.device_ns_by(np.where(launch == MISSING, self.work.owner, launch))
+
+    def device_ns_by(self, node: Ints) -> Ints:
+        """Sums the device work by `node`, which has a node or MISSING for each piece of it."""
+        return sum_by(node + 1, self.trace.duration_ns(self.work.rows), len(self.tree.rows) + 1)[1:]
+
+    @cached_property
+    def total_device_ns(self) -> Ints:
+        return self.tree.sums_beneath(self.device_ns)
+
+    @cached_property
+    def _python(self) -> Ints:
+        return self.trace.rows(Kind.PYTHON)
+
+    @cached_property
+    def lines(self) -> Holders | None:
+        """The frames of the user's code."""
+        return self._holders(named(self.trace, self._python, self._is_users))
+
+    @cached_property
+    def modules(self) -> Holders | None:
+        return self._holders(named(self.trace, self._python, frames.is_module))
+
+    def _is_users(self, name: str) -> bool:
+        place = frames.place(name)
+        return place is not None and (frames.are_exact(self.trace) or not frames.is_library(place.file))
+
+    def _holders(self, chosen: Mask) -> Holders | None:
+        return Holders(self.trace, nest(self.trace, self._python[chosen])) if chosen.any() else None
+
+    def charge(self, holders: Holders) -> Charge:
+        """The innermost holder. In backward, that of the operator which made the autograd node."""
+        nodes = self.nodes
+        direct = holders.around(nodes.thread, nodes.start_ns, nodes.start_ns + 1)
+        autograd_node, maker = self._autograd
+        made_in = take(direct, maker)
+        # A hook, a custom backward or a recomputation has holders of its own.
+        called_back = (direct != MISSING) & (holders.start_ns[direct] >= nodes.start_ns[autograd_node])
+        is_backward = (made_in != MISSING) & ~called_back
+        return Charge(np.where(is_backward, made_in, direct), is_backward)
+
+    @property
+    def has_backward(self) -> bool:
+        return bool((self._autograd[1] != MISSING).any())
+
+    @cached_property
+    def _autograd(self) -> tuple[Ints, Ints]:
+        """For each node, the autograd node that it runs under, and the operator that made that one."""
+        trace, tree, start_ns = self.trace, self.tree, self.nodes.start_ns
+        is_node = named(trace, tree.rows, lambda name: name.startswith(_AUTOGRAD_NODE))
+        under = tree.nearest(np.arange(len(tree.rows)), is_node).astype(np.int64)
+        sequence = trace.arg("sequence", tree.rows)
+        # The legacy profiler numbers only the backward function below each node.
+        is_function = named(
+            trace, tree.rows, {name.partition(_AUTOGRAD_NODE)[2] for name in trace.names}.__contains__
+        )
+        functions = np.flatnonzero(
+            is_function & (sequence >= 0) & (tree.parent == under) & (under != MISSING)
+        )
+        sequence[under[functions]] = sequence[functions]
+        numbered = np.flatnonzero(sequence >= 0)
+        # The backward function below an autograd node repeats its number.
+        makes = sequence[numbered] != take(sequence, under[numbered])
+        # An operator has the number that the next node will get, so a node's maker is the last operator
+        # before it in this order. It has a lower number if it made several nodes.
+        order = np.lexsort((start_ns[numbered], sequence[numbered]))
+        numbered, makes = numbered[order], makes[order]
+        latest = np.maximum.accumulate(np.where(makes, np.arange(len(numbered)), MISSING))
+        maker = np.full(len(tree.rows), MISSING, dtype=np.int64)
+        maker[numbered] = take(numbered, latest)
+        maker[start_ns[maker] > start_ns] = MISSING  # another thread's, which counts for itself
+        return under, take(maker, under)

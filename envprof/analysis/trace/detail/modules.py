@@ -1,0 +1,96 @@
+"""Forward and backward time as a tree of modules."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from envprof.analysis.trace.arrays import sum_by, to_us
+from envprof.analysis.trace.detail import frames
+from envprof.analysis.trace.detail.host import Holders, Host
+from envprof.analysis.trace.detail.sums import Sums, us_if
+from envprof.analysis.trace.nesting import Tree, self_times_ns
+from envprof.summary.detail import ModuleTime
+from envprof.tracefile.model import MISSING, Ints
+
+Path = tuple[str, ...]
+
+_MOST_DEPTH = 64
+_TIMES = ("forward_ns", "backward_ns", "forward_device_ns", "backward_device_ns")
+
+
+class Called(NamedTuple):
+    path: Path
+    kind: str
+
+
+def identify(calls: Holders, names: list[str]) -> tuple[Ints, list[Called]]:
+    """The number of each call's module, and the modules in order of their first call."""
+    modules: list[Called] = []
+    known: dict[tuple[int, int], int] = {}
+    numbers: list[int] = []
+    for parent, name in zip(calls.parent.tolist(), calls.name.tolist(), strict=True):
+        caller = MISSING if parent == MISSING else numbers[parent]
+        if (caller, name) not in known:
+            known[caller, name] = len(modules)
+            caller_path = () if caller == MISSING else modules[caller].path[:_MOST_DEPTH]
+            modules.append(Called(*frames.module(names[name], caller_path)))
+        numbers.append(known[caller, name])
+    return np.array(numbers, dtype=np.int64), modules
+
+
+class ModuleTotals:
+    def __init__(self) -> None:
+        self._own: Sums[Called] = Sums()  # without the modules that each one called
+        self._has_backward = False
+
+    def add(self, host: Host) -> None:
+        if (calls := host.modules) is None:
+            return
+        self._has_backward |= host.has_backward
+        numbers, modules = identify(calls, host.trace.names)
+        holder, is_backward = host.charge(calls)
+
+        def per_call(values: Ints) -> Ints:
+            return sum_by(holder + 1, values, len(numbers) + 1)[1:]
+
+        self._own.add(
+            numbers,
+            modules.__getitem__,
+            calls=np.ones_like(numbers),
+            forward_ns=self_times_ns(host.trace, Tree(calls.rows, calls.parent)),
+            backward_ns=per_call(host.self_ns * is_backward),
+            forward_device_ns=per_call(host.device_ns * ~is_backward),
+            backward_device_ns=per_call(host.device_ns * is_backward),
+        )
+
+    def tree(self, *, has_device: bool) -> list[ModuleTime]:
+        totals: dict[Path, Counter[str]] = {}
+        kinds: dict[Path, str] = {}
+        for (path, kind), own in self._own.by_key.items():
+            for ancestor in _lineage(path):
+                totals.setdefault(ancestor, Counter()).update({time: own[time] for time in _TIMES})
+            totals[path]["calls"] += own["calls"]
+            kinds[path] = kind
+        first_seen = {path: number for number, path in enumerate(totals)}
+        ordered = sorted(totals.items(), key=lambda item: [first_seen[path] for path in _lineage(item[0])])
+        return [
+            ModuleTime(
+                path=frames.path_text(path),
+                kind=kinds.get(path, "container"),
+                model=path[0],
+                depth=len(path) - 1,
+                calls=sums["calls"],
+                forward_us=to_us(sums["forward_ns"]),
+                backward_us=us_if(self._has_backward, sums["backward_ns"]),
+                forward_device_us=us_if(has_device, sums["forward_device_ns"]),
+                backward_device_us=us_if(has_device and self._has_backward, sums["backward_device_ns"]),
+            )
+            for path, sums in ordered
+        ]
+
+
+def _lineage(path: Path) -> list[Path]:
+    return [path[: depth + 1] for depth in range(len(path))]

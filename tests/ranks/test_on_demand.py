@@ -1,0 +1,179 @@
+"""`envprof capture` and `capture_slow`."""
+
+import csv
+import io
+import itertools
+
+import pytest
+
+from envprof.capture.observers.live.slow import Slowing
+from envprof.capture.plan import Plan
+from envprof.schedule import schedule
+from envprof.store import live
+from envprof.store.folder import RunFolder
+from tests.ranks.running import STEERED, Job, command, finding
+
+MS = 1_000_000
+UNTIL_TOLD = """
+wait_until("go")
+while not told("end"):
+    train(5, lambda step: time.sleep(0.02))
+"""
+
+
+def names(plan, steps):
+    return {step: wanted.name for step in steps if (wanted := plan.window_for(step))}
+
+
+def usual_plan():
+    return Plan(schedule(skip_first=1, wait=0, warmup=1, active=3, repeat=1), startup=False)
+
+
+def test_an_extra_window_takes_its_steps_and_leaves_the_schedule_the_rest():
+    plan = usual_plan()
+    plan.window_for(0)
+    plan.add("later", 8, 2)
+    plan.add("sooner", 3, 1)
+    plan.add("overlapping", 9, 1)
+    expected = {2: "from-step-2", 3: "sooner", 4: "from-step-4", 8: "later", 9: "later", 10: "overlapping"}
+    assert names(plan, range(1, 20)) == expected
+
+
+def test_an_extra_window_begins_late_and_goes_when_the_numbering_restarts():
+    plan = usual_plan()
+    plan.add("late", 7, 2)
+    plan.add("stale", 30, 2)
+    assert names(plan, range(10, 20)) == {10: "late", 11: "late"}
+    assert set(names(plan, range(40)).values()) == {"from-step-2"}
+
+
+def triggers(*stretches):
+    """Stretches are (steps, milliseconds)."""
+    slowing = Slowing(1.5)
+    durations = itertools.chain.from_iterable([ms and int(ms * MS)] * steps for steps, ms in stretches)
+    return [step for step, duration_ns in enumerate(durations) if slowing.add(step, duration_ns)]
+
+
+@pytest.mark.parametrize(
+    ("stretches", "expected"),
+    [
+        ([(200, 50)], []),
+        ([(100, 50), (100, 70)], []),
+        ([(100, 50), (200, 80)], [109]),
+        ([(100, 50), (100, 80), (100, 130)], [109, 209]),
+        ([(100, 50), (50, 80), (100, 50), (50, 80)], [109, 259]),
+        ([(19, 50), (1, 5000)] * 10, []),
+        ([(100, 50), (5, 500), (100, 50)], []),
+        ([(100, 0.1), (100, 1), (100, 0.1)], []),
+        ([(100, 50), (50, None), (50, 50)], []),
+        ([(20, 100), (100, 50), (20, 80)], [129]),
+        ([(5, 50 + n) for n in range(35)], [144]),
+    ],
+    ids=[
+        "steady",
+        "below",
+        "once",
+        "twice",
+        "relapse",
+        "stalls",
+        "hiccup",
+        "brief",
+        "recorded",
+        "warm-up",
+        "drift",
+    ],
+)
+def test_when_steps_count_as_slower(stretches, expected):
+    assert triggers(*stretches) == expected
+
+
+def test_capture_slow_is_bounded_and_shows_what_changed(tmp_path, capsys):
+    script = """
+    from envprof.capture.observers.live import slow
+    slow.MOST_WINDOWS = 1
+    big = torch.randn(200, 200)
+
+    def sort_for(seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            big.sort()
+
+    began = []
+    def during(step):
+        began.append(time.monotonic())
+        time.sleep(0.01)
+        if step >= 25:
+            healthy = sorted(b - a for a, b in zip(began[10:24], began[11:25]))[7]
+            sort_for(healthy * 5) if step < 50 else time.sleep(healthy * 22)
+    train(62, during)
+    """
+    with Job(tmp_path, STEERED, script, capture_slow=2.5) as job:
+        (result,) = job.finish()
+    summary = job.summary()
+    (process,) = summary["processes"]
+    healthy, slow = process["windows"][1:]
+    assert (healthy["steps"], healthy["in_tables"], slow["in_tables"]) == ([2, 3, 4], True, False)
+    assert (slow["name"], len(slow["steps"])) == (f"slow-{slow['steps'][0]}", 3)
+    assert 25 < slow["steps"][0] < 48
+    assert [message["id"] for message in process["messages"]] == ["capture-slow-limit"]
+    assert "aten::sort" not in [operator["name"] for operator in process["operators"]]
+    (comparison,) = process["live"]["comparisons"]
+    change = comparison["operators"][0]
+    assert (change["name"], change["calls_before"], change["before_us"]) == ("aten::sort", 0, 0)
+    assert 0 < change["change_us"] == change["after_us"] < comparison["step_us"]
+    assert "as long as steps 2-4: aten::sort +" in finding(summary, "slow-window")["message"]
+    assert "option-pending" not in result.stderr
+    for name in ("text", "markdown", "html"):
+        assert (
+            "Changes in a step, against steps 2-4" in command(capsys, "report", job.run, "--format", name)[1]
+        )
+    rows = csv.DictReader(io.StringIO(command(capsys, "report", job.run, "--format", "csv")[1]))
+    assert next(row for row in rows if row["table"] == "operator_changes")["name"] == "aten::sort"
+
+
+def test_capture_says_why_a_job_cannot_record(tmp_path, capsys):
+    with Job(tmp_path, STEERED, UNTIL_TOLD, profiler="simple") as job:
+        job.wait_for(lambda summary: summary["processes"])
+        status, _, err = command(capsys, "capture", job.run)
+        assert (status, "has not ended a step yet" in err) == (2, True)
+        job.tell("go")
+        job.wait_for_steps(5)
+        (job.run / "requests").mkdir()
+        (job.run / "requests" / "damaged.json").write_text('{"first_step": ')
+        status, _, err = command(capsys, "capture", job.run.parent)
+        assert (status, err) == (2, "envprof: the job: cannot record: profiler simple has no windows\n")
+        job.tell("end")
+        (result,) = job.finish()
+    assert "internal-error" not in result.stderr
+    status, _, err = command(capsys, "capture", job.run)
+    assert (status, "is not running (finished)" in err) == (2, True)
+
+
+def test_capture_ignores_an_earlier_attempts_request_and_notices_the_end(tmp_path, capsys):
+    (tmp_path / "runs" / "job").mkdir(parents=True)
+    live.write_request(
+        RunFolder(tmp_path / "runs" / "job"), live.Request(first_step=7, steps=1, lead_steps=9)
+    )
+    script = """
+    train(12)
+    while len(os.listdir(os.path.join(os.path.dirname(__file__), "runs/job/requests"))) < 2:
+        time.sleep(0.05)
+    """
+    with Job(tmp_path, STEERED, script) as job:
+        job.wait_for_steps(12)
+        status, out, err = command(capsys, "capture", job.run)
+        job.finish()
+    assert (status, out.startswith("Asked the job of "), "ended before step" in err) == (2, True, True)
+    assert [window["name"] for window in job.summary()["processes"][0]["windows"]] == [
+        "startup",
+        "from-step-2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [(["--steps", "0"], "--steps is 0"), (["--timeout", "nan"], "--timeout is nan"), ([], "is not a run")],
+)
+def test_bad_input(tmp_path, capsys, words, cause):
+    status, _, err = command(capsys, "capture", tmp_path, *words)
+    assert (status, cause in err, err.count("\n")) == (2, True, 1)
