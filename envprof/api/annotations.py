@@ -1,0 +1,118 @@
+"""`step`, `region` and `mark`. Nothing here imports torch or the capture: both are used if they are loaded.
+
+While dynamo traces these functions they read no state of envprof's, so that starting or stopping a
+recording fails no guard.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+if TYPE_CHECKING:
+    from envprof.capture.phases import ThreadClock
+    from envprof.capture.recording import Recording
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_DISPATCH = "envprof.capture.dispatch"
+
+
+class _CompiledCode:
+    """Compiled code runs none of our Python, but dynamo does replay an assignment to this."""
+
+    called_step = False
+
+
+compiled_code = _CompiledCode()
+
+
+def traced() -> bool:
+    """Whether dynamo is tracing the caller."""
+    compiler = sys.modules.get("torch.compiler")
+    try:
+        return compiler is not None and compiler.is_dynamo_compiling()
+    except AttributeError:  # another thread is still importing it
+        return False
+
+
+def _capture() -> Any:
+    """The capture's `dispatch` module if anything records, or waits to, and dynamo is not tracing."""
+    try:
+        # `traced`, written out: a call would be a tenth of what a region costs.
+        if (compiler := sys.modules.get("torch.compiler")) is None or compiler.is_dynamo_compiling():
+            return None
+        dispatch = sys.modules.get(_DISPATCH)
+        return dispatch if dispatch and (dispatch.recordings or dispatch.start_at_first_hook) else None
+    except AttributeError:  # another thread is still importing it
+        return None
+
+
+def step() -> None:
+    """Ends a step. From the first call on, only these calls do."""
+    if traced():
+        compiled_code.called_step = True
+    elif dispatch := _capture():
+        dispatch.each(_end_step, starts=True)
+
+
+def mark(name: str) -> None:
+    """Puts a named moment on the timeline, if a window is open."""
+    if traced():
+        return
+    if not isinstance(name, str):
+        raise _not_a_name(name)
+    if dispatch := _capture():
+        dispatch.each(functools.partial(_tell, "on_mark", name), starts=True)
+
+
+def region(name: str) -> Region:
+    """Times a block, as a context manager, or every call of a function, as a decorator."""
+    if traced():
+        # Dynamo can break the graph inside this context manager; inside any of ours it gives up the frame.
+        return contextlib.nullcontext()  # type: ignore[return-value]
+    if not isinstance(name, str):
+        raise _not_a_name(name)
+    made = Region()  # an `__init__` would take a fifth of the time that a region costs
+    made.name = name
+    return made
+
+
+class Region:
+    """Holds no state of a visit, so one object serves any number of threads, tasks and nested visits."""
+
+    __slots__ = ("name",)
+    name: str
+
+    def __enter__(self) -> None:
+        if dispatch := _capture():
+            dispatch.each(functools.partial(_tell, "on_region_enter", self.name), starts=True)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if dispatch := _capture():
+            dispatch.each(functools.partial(_tell, "on_region_leave", self.name))
+
+    def __call__(self, function: _F) -> _F:
+        from envprof.api.decorate import decorate
+
+        return cast("_F", decorate(function, self))
+
+
+def _not_a_name(name: object) -> TypeError:
+    return TypeError(f"envprof needs a name as a str, not {type(name).__name__}")
+
+
+def _end_step(recording: Recording, thread: ThreadClock) -> None:
+    recording.step_event(thread, recording.rule.manual_step)
+
+
+def _tell(listeners: str, name: str, recording: Recording, thread: ThreadClock) -> None:
+    if recording.ending:
+        return
+    if recording.windows and recording.windows.attention:
+        recording.poll(thread)
+    for listener in getattr(recording, listeners):
+        listener(name)

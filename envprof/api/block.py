@@ -1,0 +1,91 @@
+"""`profile` and `load`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from envprof.messages import InputError, Message
+from envprof.schedule import Action, Cycles
+
+if TYPE_CHECKING:
+    from envprof.api.session import Session
+    from envprof.summary.run import Summary
+
+
+def load(path: str | os.PathLike[str]) -> Summary:
+    """The summary of a run, of an output folder's newest run, of a summary.json or of traces.
+
+    Raises ValueError, with the cause, if `path` holds none of these.
+    """
+    from envprof.analysis.load import load_summary
+
+    return load_summary([Path(path).expanduser()])
+
+
+def profile(on_result: Callable[[Summary], object] | None = None, **options: Any) -> Profile:
+    """Profiles a `with` block. `options` are the keys of PROF_OPTIONS; a bad one raises ValueError."""
+    return Profile(on_result, options)
+
+
+class Profile:
+    """After the block, `summary` is its result and `path` its run folder; None if nothing was recorded."""
+
+    def __init__(self, on_result: Callable[[Summary], object] | None, options: dict[str, Any]) -> None:
+        if on_result is not None and not callable(on_result):
+            raise InputError(f"on_result must be callable, not {type(on_result).__name__}")
+        # Before the capture: with PROF_OPTIONS set, importing torch imports it too, and needs it whole.
+        importlib.import_module("torch")
+        from envprof.api import session
+
+        self.summary: Summary | None = None
+        self.path: Path | None = None
+        self._on_result = on_result
+        self._schedule = None
+        if callable(schedule := options.get("schedule")) and not isinstance(schedule, Cycles):
+            self._schedule = _with_our_actions(options.pop("schedule"))
+        self._options = session.checked_options(options)
+        self._session: Session | None = None
+
+    def __enter__(self) -> Profile:
+        from envprof.api.session import Session
+
+        if self._session:
+            raise RuntimeError("this envprof.profile() is already recording; make another for an inner block")
+        self.summary = self.path = None
+        self._session = Session(self._options, self._schedule)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        from envprof.api.session import tell
+
+        session, self._session = self._session, None
+        if session is None or (result := session.finish(error)) is None:
+            return
+        self.summary, self.path = result
+        if self._on_result:
+            try:
+                self._on_result(self.summary)
+            except Exception as failure:
+                text = (
+                    f"on_result raised {type(failure).__name__}: {failure}. The results are in {self.path}."
+                )
+                tell(Message("callback-failed", text))
+
+
+def _with_our_actions(schedule: Callable[[int], Any]) -> Callable[[int], Action]:
+    """torch's schedules work too: their actions have the same names."""
+
+    def action(step: int) -> Action:
+        given = schedule(step)
+        if (name := getattr(given, "name", "")) not in Action.__members__:
+            raise InputError(f"schedule({step}) is {given!r}, expected an envprof.Action")
+        return Action[name]
+
+    return action

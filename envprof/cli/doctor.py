@@ -1,0 +1,134 @@
+"""`envprof doctor`: why nothing would be recorded here."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import envprof
+from envprof.cli import activation
+from envprof.messages import printable
+from envprof.options import Options, resolve, strict
+
+MIN_TORCH = (2, 6)
+
+
+@dataclass(frozen=True)
+class _Check:
+    verdict: Literal["ok", "note", "problem"]
+    subject: str
+    text: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Run it with the job's interpreter, variables and folder: python -m envprof doctor"
+
+
+def run(args: argparse.Namespace) -> int:
+    print(printable(f"envprof {envprof.__version__}, Python {platform.python_version()}, {sys.executable}"))
+    problems = 0
+    for check in _checks():
+        problems += check.verdict == "problem"
+        print(printable(f"{check.verdict:<8} {check.subject:<9} {check.text}"), flush=True)
+    print(f"{problems} to fix." if problems else "A job started here would be recorded.")
+    return 1 if problems else 0
+
+
+def _checks() -> Iterator[_Check]:
+    yield from _activation()
+    torch_check = _torch()
+    yield torch_check
+    usable = torch_check.verdict == "ok"
+    if usable:
+        yield from _private_names()
+    text = os.environ.get("PROF_OPTIONS")
+    resolved = resolve(text or "", _detect_device if usable else None)
+    yield from (_Check("problem", "options", f"{m.text} [{m.id}]") for m in resolved.messages)
+    if resolved.messages and strict(os.environ):
+        yield _Check("note", "options", "PROF_STRICT is set, so a job would stop at start with status 2")
+    if resolved.options.start:
+        yield from _options(resolved.options)
+    elif not resolved.messages:
+        state = "is not set" if text is None else "switches profiling off" if text else "is empty"
+        yield _Check("problem", "options", f"PROF_OPTIONS {state}; use: export PROF_OPTIONS=1")
+    yield _output(resolved.options.output_path)
+
+
+def _activation() -> Iterator[_Check]:
+    if activation.starts_by_itself(sys.executable):
+        yield _Check("ok", "start-up", "this interpreter starts envprof when PROF_OPTIONS is set")
+    else:
+        remedy = "install envprof with this interpreter's pip, or add `import envprof` to the script"
+        if folder := activation.sitecustomize_folder():
+            remedy += f", or put {shlex.quote(str(folder))} first on PYTHONPATH"
+        yield _Check("problem", "start-up", f"this interpreter does not read envprof.pth; {remedy}")
+    python = shutil.which("python") or shutil.which("python3")
+    if (
+        python
+        and Path(python).parent != Path(sys.executable).parent
+        and not activation.starts_by_itself(python)
+    ):
+        yield _Check("note", "start-up", f"{python}, first on PATH, would not start envprof")
+
+
+def _torch() -> _Check:
+    try:
+        import torch
+
+        version = str(torch.__version__)
+    except Exception as error:
+        # A broken build fails in many ways: ImportError, OSError from a library, RuntimeError.
+        return _Check("problem", "torch", f"cannot be imported ({error}); install torch for this interpreter")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_TORCH:
+        least = ".".join(map(str, MIN_TORCH))
+        return _Check("problem", "torch", f"{version} is too old; envprof needs {least} or later")
+    return _Check("ok", "torch", version)
+
+
+def _private_names() -> Iterator[_Check]:
+    from envprof.capture import compat
+
+    return (_Check("problem", "torch", f"{m.text} [{m.id}]") for m in compat.missing())
+
+
+def _detect_device(requested: str) -> str:
+    from envprof.capture.compat import machine
+
+    return machine.detect_device(requested)
+
+
+def _options(options: Options) -> Iterator[_Check]:
+    if options.profiler == "passthrough":
+        yield _Check("problem", "options", "the passthrough profiler records and writes nothing; remove it")
+    else:
+        yield _Check(
+            "ok", "options", f"profiling is on: profiler {options.profiler}, device {options.device}"
+        )
+
+
+def _output(output_path: str) -> _Check:
+    if "://" in output_path:
+        return _Check("note", "output", "output_path is a URL, which is not tried here")
+    try:
+        folder = Path(os.path.abspath(os.path.expanduser(output_path)))
+        # Writing is the only test that holds for root, read-only mounts and ACLs. It leaves nothing behind.
+        existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        return _Check(
+            "problem",
+            "output",
+            f"{output_path} cannot be written ({error.strerror}), so runs would go to your data folder; "
+            "set output_path",
+        )
+    return _Check("ok", "output", f"{folder} can be written")

@@ -1,0 +1,146 @@
+"""`envprof report`: a run, trace files or a folder of them, in one format."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from envprof.cli import budgets
+from envprof.cli.progress import progress_bar
+from envprof.messages import InputError, Message, printable, say
+from envprof.report.tables import sort_key
+from envprof.summary import encode
+from envprof.summary.run import Summary
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="*",
+        type=Path,
+        metavar="PATH",
+        help="a run, output folder, summary.json, trace file or folder of traces (default: the newest run)",
+    )
+    parser.add_argument("--format", choices=list(_FORMATS), help="default: text, or html with --open")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="write here instead of to stdout")
+    parser.add_argument("--open", action="store_true", help="show the page in a browser")
+    parser.add_argument(
+        "--sort", metavar="COLUMN", help="order tables by a column, such as calls or total_cpu"
+    )
+    parser.add_argument(
+        "--rows",
+        type=int,
+        metavar="N",
+        help="rows per table, -1 for all (default: row_limit for text, all for CSV, what fits for "
+        "Markdown and HTML; JSON always has all)",
+    )
+    parser.add_argument(
+        "--ray", metavar="ADDRESS", help="analyse trace files on this Ray cluster (needs envprof[ray])"
+    )
+    budgets.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check(args)
+    # Analysis does no linear algebra, and starting a BLAS thread per core takes longer than reading a trace.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from envprof import publish
+    from envprof.analysis.load import load_summary
+
+    with progress_bar("Reading traces") as progress:
+        summary = load_summary(args.paths, progress, args.ray)
+    if args.ray is not None and summary.run_id:
+        say(Message("ray-unused", "--ray is for trace files; a run's processes have analysed their own."))
+    publish.complete(args.paths, summary)
+    content = _FORMATS[args.format or ("html" if args.open else "text")](summary, args)
+    if args.open:
+        _open(args.output, content)
+    elif args.output is not None:
+        _save(args.output, content)
+    elif isinstance(content, str):
+        sys.stdout.write(content)
+    else:
+        sys.stdout.buffer.write(content)
+    return budgets.check(summary, args)
+
+
+def _check(args: argparse.Namespace) -> None:
+    """Refuses what would otherwise fail only after a long read."""
+    if args.open and args.format not in (None, "html"):
+        raise InputError(f"--open shows the page, so it cannot go with --format {args.format}")
+    if args.sort is not None:
+        sort_key(args.sort)
+    if args.rows is not None and args.rows < -1:
+        raise InputError(f"--rows is {args.rows}; expected a count, or -1 for all")
+    if args.output is None:
+        return
+    if not args.output.parent.is_dir():
+        raise InputError(f"cannot write {args.output}: there is no folder {args.output.parent}")
+    if args.output.is_file() and any(path.is_file() and path.samefile(args.output) for path in args.paths):
+        raise InputError(f"--output {args.output} is also an input; choose another name")
+
+
+def _save(path: Path, content: str | bytes) -> None:
+    try:
+        path.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _open(path: Path | None, page: str | bytes) -> None:
+    import tempfile
+    import webbrowser
+
+    if path is None:
+        # The browser reads the file after this command has ended, so it stays.
+        descriptor, name = tempfile.mkstemp(prefix="envprof-", suffix=".html")
+        os.close(descriptor)
+        path = Path(name)
+    _save(path, page)
+    print(printable(str(path)), flush=True)
+    if not webbrowser.open(path.resolve().as_uri()):
+        say(Message("no-browser", f"no browser could be started. Copy {path} to a machine that has one."))
+
+
+def _text(summary: Summary, args: argparse.Namespace) -> str:
+    from envprof.report import text
+
+    return text.render(summary, sort=args.sort, rows=args.rows).rstrip("\n") + "\n"
+
+
+def _json(summary: Summary, args: argparse.Namespace) -> bytes:
+    return encode(summary)
+
+
+def _csv(summary: Summary, args: argparse.Namespace) -> bytes:
+    from envprof.report import csv
+
+    # A sheet has no place for messages, and a cut trace must not pass for a whole one.
+    of_processes = (message for process in summary.processes for message in process.messages)
+    for message in dict.fromkeys((*summary.messages, *of_processes)):
+        say(message)
+    return csv.render(summary, sort=args.sort, rows=args.rows).encode()
+
+
+def _markdown(summary: Summary, args: argparse.Namespace) -> bytes:
+    from envprof.report import markdown
+
+    return markdown.render(summary, sort=args.sort, rows=args.rows).encode()
+
+
+def _html(summary: Summary, args: argparse.Namespace) -> bytes:
+    from envprof.report import html
+
+    return html.render(summary, sort=args.sort, rows=args.rows).encode()
+
+
+_FORMATS: dict[str, Callable[[Summary, argparse.Namespace], str | bytes]] = {
+    "text": _text,
+    "json": _json,
+    "markdown": _markdown,
+    "csv": _csv,
+    "html": _html,
+}

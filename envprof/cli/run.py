@@ -1,0 +1,91 @@
+"""`envprof run`: sets PROF_OPTIONS and becomes the command."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import signal
+import sys
+
+from envprof.cli import activation
+from envprof.messages import InputError, Message
+from envprof.options import keys, syntax
+from envprof.options.excerpt import excerpt
+from envprof.options.text import read_values
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "envprof run [-o KEY=VALUE]... -- COMMAND..."
+    parser.add_argument(
+        "-o",
+        "--option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an option, such as schedule.active=5; it overrides the same key in PROF_OPTIONS",
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the job's command line")
+
+
+def run(args: argparse.Namespace) -> int:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command or not command[0]:
+        raise InputError("no command to run: envprof run [-o KEY=VALUE]... -- python train.py")
+    values = {**_inherited(), "start": True, **_given(args.option)}
+    environ = {**os.environ, "PROF_OPTIONS": json.dumps(values, separators=(",", ":"))}
+    _ensure_activation(command[0], environ)
+    # Python ignores these signals, and an ignored signal stays ignored across exec.
+    for name in ("SIGPIPE", "SIGXFSZ"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environ)
+    except OSError as error:
+        hint = "; put python before a script's name" if command[0].endswith(".py") else ""
+        raise InputError(f"cannot run {excerpt(command[0])}: {error.strerror}{hint}") from None
+
+
+def _inherited() -> dict[str, object]:
+    """What the variable already says. Its mistakes are left for the job to report."""
+    try:
+        values = read_values(os.environ.get("PROF_OPTIONS", ""))
+    except InputError as error:
+        raise InputError(f"PROF_OPTIONS: {error}") from None
+    return {keys.canonical(key): value for key, value in keys.flatten(values)}
+
+
+def _given(pairs: list[str]) -> dict[str, object]:
+    """The -o options. Nothing has started yet, so a mistake stops here instead of falling back."""
+    given: dict[str, object] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"-o takes KEY=VALUE, not {excerpt(pair)}")
+        messages: list[Message] = []
+        known = keys.known_values({key: _value(keys.canonical(key), text)}, messages)
+        keys.validate(known, messages)
+        if messages:
+            raise keys.refusal(messages[0])
+        given.update(known)
+    return given
+
+
+def _value(key: str, text: str) -> object:
+    if key == "output_path":
+        return text
+    if key in ("schedule", "ranks") and text.startswith(("{", "<", "[")):
+        try:
+            return syntax.parse(text)
+        except InputError as error:
+            raise InputError(f"-o {key}: {error}") from None
+    return syntax.constant(text)
+
+
+def _ensure_activation(program: str, environ: dict[str, str]) -> None:
+    """Where the .pth file goes unread, the variable alone would record nothing, in silence."""
+    python = program if re.fullmatch(r"python[\d.]*t?", os.path.basename(program)) else sys.executable
+    folder = activation.sitecustomize_folder()
+    if folder is not None and not activation.starts_by_itself(python):
+        environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), environ.get("PYTHONPATH")]))

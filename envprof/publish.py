@@ -1,0 +1,50 @@
+"""Analyses a run and leaves its summary and reports in its folder."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from envprof.analysis.load import find_run, newest_run
+from envprof.analysis.process import summarise_process
+from envprof.analysis.run import summarise_run
+from envprof.report import text
+from envprof.store.files import write_atomically
+from envprof.store.folder import ProcessFolder, RunFolder
+from envprof.summary import encode
+from envprof.summary.run import Summary
+
+
+def save_process(folder: ProcessFolder) -> None:
+    started_ns = time.perf_counter_ns()
+    if log := folder.read_log():
+        summary = summarise_process(folder, log)
+        if cost := summary.processes[0].cost:
+            cost.analysis_us = (time.perf_counter_ns() - started_ns) / 1000
+        write_atomically(folder.summary, encode(summary))
+
+
+def save_run(run: RunFolder, *, traces: bool = True) -> Summary:
+    summary = summarise_run(run, traces=traces)
+    _save_reports(run, summary)
+    return summary
+
+
+def _save_reports(run: RunFolder, summary: Summary) -> None:
+    from envprof.report import html  # only the process that writes the reports pays for jinja2
+
+    write_atomically(run.summary, encode(summary))
+    write_atomically(run.report("txt"), text.render(summary).encode())
+    write_atomically(run.report("html"), html.render(summary).encode())
+
+
+def complete(paths: Sequence[Path], summary: Summary) -> None:
+    """Leaves `summary`, which `load_summary(paths)` gave, in a run that ended without an up-to-date one."""
+    run = (find_run(paths[0]) if len(paths) == 1 else None) if paths else newest_run()
+    if run is None or any(process.status == "running" for process in summary.processes):
+        return
+    with contextlib.suppress(OSError):
+        if not run.report("html").exists() or run.summary.read_bytes() != encode(summary):
+            _save_reports(run, summary)

@@ -1,0 +1,1 @@
+"""Numbers to text. Reports read the summary model and compute nothing."""

@@ -1,0 +1,203 @@
+"""What every format says about a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from envprof import units
+from envprof.report.findings import place
+from envprof.report.tables import Cell, Column, Table
+from envprof.summary.comparison import Comparison, Side
+
+DEFAULT_ROWS = 15
+TITLES = {"gate": "Gate", "cause": "Cause", "ops": "Operators", "step": "Mean step", "memory": "Memory"}
+REMARKS = {
+    "phases": "Times leave out the wait for a core. The last column also allows for the machine's speed.",
+    "operators": "Their own time, on the device if there is one.",
+}
+_SPENT = {"waiting": "waiting", "running": "computing", None: "time"}
+_NOTABLE_MEMORY = 0.05
+_MOST_OPERATORS_NAMED = 3
+_UNEXPLAINED = 0.03
+
+
+def signed(change: float | None) -> str:
+    return units.UNKNOWN if change is None else f"{round(change, 3) + 0:+.1%}"
+
+
+def headline(found: Comparison) -> str:
+    verdict, change = found.verdict.capitalize(), found.change
+    if change is None:
+        return f"{verdict}: no step time to compare"
+    interval = f"{change.confidence:.0%} interval {signed(change.low)} to {signed(change.high)}"
+    return f"{verdict}: step time {signed(change.estimate)} ({interval})"
+
+
+def facts(found: Comparison) -> list[tuple[str, str]]:
+    """Titled sentences, the most important first."""
+    every = (
+        ("gate", _gate(found)),
+        ("cause", _cause(found)),
+        ("ops", _operators(found)),
+        ("step", _step(found)),
+        ("memory", _memory(found)),
+    )
+    return [(title, text) for title, text in every if text]
+
+
+def _gate(found: Comparison) -> str:
+    if found.limit is None:
+        return ""
+    limit = f"the limit of {found.limit * 100:g}%"
+    if found.gate == "passed":
+        return f"passed: within {limit}"
+    if found.chance_above_limit is None:
+        return f"undecided against {limit}"
+    chance = f"{min(found.chance_above_limit, 0.99):.0%}" + " or more" * (found.chance_above_limit > 0.99)
+    return f"{found.gate}: above {limit} with a chance of {chance}"
+
+
+def _cause(found: Comparison) -> str:
+    cause = found.cause
+    if cause is None or not (cause.phases or cause.kind):
+        return ""
+    words = f"{'more' if found.verdict == 'slower' else 'less'} {_SPENT[cause.kind]}"
+    if cause.phases:
+        *first, last = cause.phases
+        words += f" in {', '.join(first)} and {last}" if first else f" in {last}"
+    words += ", in stalls rather than in every step" * cause.in_stalls
+    words += f", at {place(cause.location)}" if cause.location else ""
+    several = found.new.processes > 1 and found.new.rank is not None
+    return words + f", on rank {found.new.rank}" * several
+
+
+def _operators(found: Comparison) -> str:
+    if not found.operators:
+        return "" if found.operators is None else "the same operators, called as often"
+    # Autograd's wrapper only repeats the name of the node inside it.
+    telling = [each for each in found.operators if not each.name.startswith("autograd::engine::")]
+    named = [f"{e.name} ({_kind(e.kind)})" for e in (telling or found.operators)[:_MOST_OPERATORS_NAMED]]
+    more = len(found.operators) - len(named)
+    return ", ".join(named) + f" and {more:,} more" * bool(more)
+
+
+def _kind(kind: str) -> str:
+    return kind.replace("-", " ").replace("flops", "FLOPs")
+
+
+def _step(found: Comparison) -> str:
+    if found.change is None or found.measured_change is None:
+        return ""
+    times = f"{units.duration(found.base.mean_step_us)} -> {units.duration(found.new.mean_step_us)}"
+    text = f"{times} as measured ({signed(found.measured_change)})"
+    if abs(found.measured_change - found.change.estimate) > _UNEXPLAINED:
+        text += "; the estimate leaves out what the machine's speed and load explain"
+    return text
+
+
+def _memory(found: Comparison) -> str:
+    base, new = found.base, found.new
+    parts = []
+    for name, before, after in (
+        ("peak", base.peak_memory_bytes, new.peak_memory_bytes),
+        ("device peak", base.peak_device_memory_bytes, new.peak_device_memory_bytes),
+    ):
+        if before and after:
+            change = f" ({signed(after / before - 1)})" * (abs(after / before - 1) > _NOTABLE_MEMORY)
+            parts.append(f"{name} {units.size(before)} -> {units.size(after)}{change}")
+    return ", ".join(parts)
+
+
+def describe(side: Side) -> str:
+    parts = [units.counted(side.runs, "run"), units.counted(side.steps, "step")]
+    if side.processes > 1:
+        whose = "the slowest" if side.rank is None else f"rank {side.rank}"
+        parts.append(f"{whose} of {side.processes:,} processes")
+    return ", ".join(parts)
+
+
+def tables(found: Comparison, rows: int | None) -> list[Table]:
+    """Those that have rows. `rows` is -1 for all."""
+    rows = DEFAULT_ROWS if rows is None else rows
+    every = [_phases(found), _lines(found), _operator_table(found), _sides(found)]
+    return [
+        _limited(table, rows) if table.key in ("lines", "operators") else table
+        for table in every
+        if table.rows
+    ]
+
+
+def _limited(table: Table, rows: int) -> Table:
+    return table if rows < 0 else replace(table, rows=table.rows[:rows], omitted_rows=len(table.rows[rows:]))
+
+
+_TIMES = (Column("base_us", "base", "us"), Column("new_us", "new", "us"))
+
+
+def _phases(found: Comparison) -> Table:
+    columns = (
+        Column("name", "phase", "text"),
+        *_TIMES,
+        Column("base_share", "base share", "share"),
+        Column("new_share", "new share", "share"),
+        Column("change", "adds to the step", "share"),
+    )
+    rows: list[tuple[Cell, ...]] = [
+        (each.name, each.base_us, each.new_us, each.base_share, each.new_share, round(each.change, 3) + 0)
+        for each in found.phases
+    ]
+    return Table("phases", "Phases of a step", columns, rows)
+
+
+def _lines(found: Comparison) -> Table:
+    columns = (Column("phase", "phase", "text"), Column("location", "line", "text"), *_TIMES)
+    rows: list[tuple[Cell, ...]] = [(e.phase, place(e.location), e.base_us, e.new_us) for e in found.lines]
+    return Table("lines", "Source lines, in a step", columns, rows)
+
+
+def _operator_table(found: Comparison) -> Table:
+    has_flops = any(each.base_flops or each.new_flops for each in found.operators or ())
+    columns = (
+        Column("kind", "change", "text"),
+        Column("name", "name", "text"),
+        Column("base_calls", "base calls", "count"),
+        Column("new_calls", "new calls", "count"),
+        *_TIMES,
+        *(Column("base_flops", "base FLOPs", "flops"), Column("new_flops", "new FLOPs", "flops")) * has_flops,
+    )
+    rows: list[tuple[Cell, ...]] = [
+        (
+            *(_kind(each.kind), each.name, _whole(each.base_calls), _whole(each.new_calls)),
+            *(each.base_us, each.new_us, *(each.base_flops, each.new_flops) * has_flops),
+        )
+        for each in found.operators or ()
+    ]
+    title = "Operators, in a recorded step" if found.new.calls_per_step else "Operators, in all"
+    return Table("operators", title, columns, rows)
+
+
+def _whole(calls: float) -> float:
+    return int(calls) if calls % 1 == 0 else calls
+
+
+def _sides(found: Comparison) -> Table:
+    figures: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
+        ("mean step", "mean_step_us", units.duration),
+        ("median step", "median_step_us", units.duration),
+        ("CPU time in a step", "cpu_step_us", units.duration),
+        ("waiting in a step", "waiting_step_us", units.duration),
+        ("core held by other programs", "queued_share", units.percent),
+        ("operator calls in a step", "calls_per_step", units.amount),
+        ("FLOPs in a step", "flops_per_step", units.amount),
+        ("peak memory", "peak_memory_bytes", units.size),
+        ("peak device memory", "peak_device_memory_bytes", units.size),
+    )
+    rows: list[tuple[Cell, ...]] = []
+    for title, name, worded in figures:
+        values = getattr(found.base, name), getattr(found.new, name)
+        if values != (None, None):
+            rows.append((title, *map(worded, values)))
+    columns = (Column("name", "figure", "text"), Column("base", "base", "id"), Column("new", "new", "id"))
+    return Table("sides", "As measured", columns, rows)

@@ -1,0 +1,91 @@
+"""Findings in words, shared by every format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from envprof import units
+from envprof.summary.findings import Figure, Finding, Location
+from envprof.summary.run import Summary
+
+_MOST_CALLS = 3
+_MARKS = {"critical": "!", "warning": "!", "info": "i"}
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "us": units.duration,
+    "bytes": units.size,
+    "share": units.percent,
+    "count": lambda value: f"{round(value, 1):,.1f}".removesuffix(".0"),
+}
+
+
+def file_name(path: str) -> str:
+    """With its folder, if every package has a file of that name."""
+    folder, name = os.path.split(path)
+    return f"{os.path.basename(folder)}/{name}" if folder and name in ("__init__.py", "__main__.py") else name
+
+
+def place(location: Location) -> str:
+    """As `upload (train.py:13)`, or `train.py:13` outside any function."""
+    line = f"{file_name(location.file)}:{location.line}"
+    return line if location.function == "<module>" else f"{location.function} ({line})"
+
+
+def chain(finding: Finding) -> list[Location]:
+    """The calls on the way to the finding's line, without the script's call of its `main`."""
+    found = finding.chain or list(filter(None, [finding.location]))
+    return found[1:] if [call.function for call in found[:2]] == ["<module>", "main"] else found
+
+
+def calls(finding: Finding) -> str:
+    """The last of them. Empty if it has no line."""
+    return " > ".join(map(place, chain(finding)[-_MOST_CALLS:]))
+
+
+def figure_text(figure: Figure) -> str:
+    return _FORMATS[figure.unit](figure.value)
+
+
+def ranks(finding: Finding, summary: Summary) -> str:
+    """Whose figures it gives, and who else has it. Empty if that needs no saying."""
+    if finding.rank is None or len(summary.processes) < 2:
+        return ""
+    others = sorted(set(finding.other_ranks) - {finding.rank})
+    if not others and finding.message.startswith(f"Rank {finding.rank} "):
+        return ""
+    return f"rank {finding.rank}" + f"; also {units.spans(others)}" * bool(others)
+
+
+def is_whole(summary: Summary) -> bool:
+    """Whether every rank is there and none has died."""
+    return not summary.missing_ranks and all(p.status in ("finished", "running") for p in summary.processes)
+
+
+def is_healthy(summary: Summary) -> bool:
+    judged = any(process.checkup and process.checkup.enough_steps for process in summary.processes)
+    return judged and is_whole(summary) and all(finding.severity == "info" for finding in summary.findings)
+
+
+def all_clear(summary: Summary) -> str | None:
+    """What to say when no finding is more than information."""
+    if any(finding.severity != "info" for finding in summary.findings):
+        return None
+    if any(process.checkup and process.checkup.enough_steps for process in summary.processes):
+        if not is_whole(summary):
+            return "No problems found in the steps that were recorded."
+        return "No problems found in the job itself." if summary.findings else "No problems found."
+    if not summary.run_id:
+        return None if summary.findings else "No problems found in what a trace can show."
+    if any(process.steps.count for process in summary.processes):
+        return "Too few steps to tell whether anything is wrong: run about 25 or more."
+    return "No steps were seen, so there is no verdict."
+
+
+def lines(finding: Finding, summary: Summary, *, with_evidence: bool = False) -> list[str]:
+    whose = ranks(finding, summary)
+    details = [calls(finding), finding.advice]
+    if with_evidence:
+        figures = "; ".join(f"{figure.label} {figure_text(figure)}" for figure in finding.evidence)
+        details.append(f"{figures} [{finding.id}]".lstrip())
+    heading = f"{_MARKS[finding.severity]} {finding.message}" + (f" [{whose}]" if whose else "")
+    return [heading, *(f"    {detail}" for detail in details if detail)]

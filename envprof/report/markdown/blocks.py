@@ -1,0 +1,67 @@
+"""Pieces of Markdown in which the job's own text stays text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from envprof import units
+from envprof.messages import printable
+from envprof.report.overview import clipped
+from envprof.report.tables import Cell, Table, Unit
+from envprof.report.text import cell_text
+
+_MOST_CELL_CHARS = 120
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#]")
+_LIST_OPENING = re.compile(r"^(?=[-+=])|^\d+(?=[.)](?: |$))")
+# A backslash does not stop a forge from linking these, or from notifying someone.
+_LINKED = re.compile(r"((?<!\S)(?=\S*(?:@|://|www\.|#\d|GH-\d))\S+)", re.IGNORECASE)
+
+
+def code(text: str) -> str:
+    """A name, shown exactly as it is."""
+    text = printable(text)
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    space = " " * (text != text.strip("` ") and not text.isspace())
+    return f"{fence}{space}{text}{space}{fence}" if text else ""
+
+
+def prose(text: str) -> str:
+    """A sentence that may hold names."""
+    parts = _LINKED.split(printable(text).strip())
+    parts = [code(part) if odd % 2 else _MARKUP.sub(r"\\\g<0>", part) for odd, part in enumerate(parts)]
+    return _LIST_OPENING.sub(r"\g<0>\\", "".join(parts))
+
+
+def table(shown: Table) -> str:
+    columns = shown.columns
+    lines = [
+        [prose(column.title) for column in columns],
+        ["---" if column.unit == "text" else "--:" for column in columns],
+        *(
+            [_cell(cell, column.unit) for cell, column in zip(row, columns, strict=True)]
+            for row in shown.rows
+        ),
+    ]
+    more = f"\n\n{units.counted(shown.omitted_rows, 'more row')} left out; `--rows -1` shows all."
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more * bool(shown.omitted_rows)
+
+
+def _cell(cell: Cell, unit: Unit) -> str:
+    text = clipped(cell_text(cell, unit), _MOST_CELL_CHARS)
+    # A table is split at its bars before code is recognised.
+    return code(text).replace("|", r"\|") if isinstance(cell, str) else text
+
+
+def bullets(items: Iterable[str]) -> str:
+    """`items` are Markdown."""
+    return "\n".join(f"- {item}" for item in items)
+
+
+def folded(title: str, *blocks: str) -> str:
+    """`title` is envprof's own text, and `blocks` are Markdown."""
+    return joined([f"<details><summary>{title}</summary>", *blocks, "</details>"])
+
+
+def joined(blocks: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, blocks))

@@ -1,0 +1,73 @@
+"""The plain-text report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from envprof import units
+from envprof.messages import Message, printable
+from envprof.report import findings, outline, overview
+from envprof.report.tables import Cell, Table, Unit, tables
+from envprof.summary.run import Process, Summary
+
+_MOST_NAME_CHARS = 72
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "us": units.duration,
+    "bytes": units.size,
+    "flops": units.amount,
+    "share": "{:.1%}".format,
+    "count": "{:,}".format,
+}
+
+
+def render(summary: Summary, *, sort: str | None = None, rows: int | None = None) -> str:
+    """`rows` is -1 for all, or None for the run's `row_limit`."""
+    lines = [f"envprof: run {summary.run_id}" if summary.run_id else "envprof: traces"]
+    if summary.missing_ranks:
+        lines.append(f"missing ranks {units.spans(summary.missing_ranks, most=50)}")
+    lines += _notes(message for message in summary.messages if message.id in outline.ENDINGS)
+    lines += filter(None, [findings.all_clear(summary)])
+    for finding in summary.findings:
+        lines += findings.lines(finding, summary, with_evidence=True)
+    lines += _notes(message for message in summary.messages if message.id not in outline.ENDINGS)
+    for process in summary.processes:
+        lines += ["", *_process(process)]
+        for table in tables(process, sort=sort, rows=rows):
+            lines += ["", *render_table(table)]
+    return "".join(printable(line).rstrip() + "\n" for line in lines)
+
+
+def cell_text(cell: Cell, unit: Unit) -> str:
+    return units.UNKNOWN if cell is None else _FORMATS.get(unit, str)(cell)
+
+
+def render_table(table: Table) -> list[str]:
+    """Text columns go last, so that a long name does not push the numbers off the screen."""
+    order = sorted(range(len(table.columns)), key=lambda index: table.columns[index].unit == "text")
+    columns = []
+    for index in order:
+        column = table.columns[index]
+        texts = [column.title, *(printable(cell_text(row[index], column.unit)) for row in table.rows)]
+        if index != order[-1]:
+            texts = [overview.clipped(text, _MOST_NAME_CHARS) for text in texts]
+        width = max(map(len, texts))
+        columns.append([text.ljust(width) if column.unit == "text" else text.rjust(width) for text in texts])
+    lines = [table.title, *("  " + "  ".join(row) for row in zip(*columns, strict=True))]
+    return lines + [f"  ... {table.omitted_rows:,} more (--rows -1 shows all)"] * bool(table.omitted_rows)
+
+
+def _notes(messages: Iterable[Message]) -> list[str]:
+    return [f"note    {message.text} [{message.id}]" for message in messages]
+
+
+def _process(process: Process) -> list[str]:
+    lines = [f"== {overview.label(process)}", overview.headline(process)]
+    lines += [f"{title:8}{text}" for title, text in overview.facts(process)]
+    windows = [window for window in process.windows if window.trace]
+    for window in windows[:10]:
+        remark = outline.window_remark(window)
+        lines.append(f"trace   {window.trace}" + f"  ({remark})" * bool(remark))
+    if len(windows) > 10:
+        lines.append(f"trace   ... {len(windows) - 10:,} more")
+    return lines + _notes(process.messages)
