@@ -4,8 +4,9 @@
     python benchmarks/gate.py --judge FOLDER [--reanalyse]     judge kept runs again
 
 A round is one run of the base job and one of each regression, in shuffled order. A regression is paired with
-its round's base, and the base with the one before, so every pair is one run a side. Each regression is sized
-beforehand, in steps that alternate with the base's, and "Planted" is the change that further such steps show.
+its round's base, and the base with the one before, so every pair is one run a side. After each round the
+regressions are measured in steps that alternate with the base's, and corrected a little for the next one.
+"Planted" is the median of those measurements.
 Added work on the data and added waiting are a share of the rest of each step, so that they keep their size as
 the machine's speed swings. The busy process shares the job's core and comes and goes, so that the two sides
 of a pair meet different loads. Runs are forked from a parent that has imported torch, unless --fresh is
@@ -15,6 +16,7 @@ given; each has a recording and a run folder of its own.
 import argparse
 import collections
 import contextlib
+import functools
 import itertools
 import json
 import multiprocessing
@@ -31,13 +33,14 @@ from typing import NamedTuple
 LIMIT = 0.05
 BATCH = 96
 STALL_EVERY = 20
-LATE_WAKING_S = 0.0002  # beyond this, a sleep ended late for want of a core
+SIZING_TURNS = 16
+CORRECTION = 0.25  # of a round's error in size
 CONDITIONS = ("quiet", "busy")
 
 
 class Regression(NamedTuple):
     size: float  # as a share of the step
-    guess: int | float  # at the amount that gives it: a count, or a share of the rest of the step
+    guess: float  # at the amount that gives it: a count, or a share of the rest of the step
     phases: tuple[str, ...]  # that may be named as its cause
 
 
@@ -82,7 +85,7 @@ def make_job():
 
         def forward(self, inputs):
             hidden = self.body(inputs)
-            for _ in range(extra["operators"]):
+            for _ in range(round(extra["operators"])):
                 hidden = hidden.neg()
             return self.head(hidden)
 
@@ -94,16 +97,16 @@ def make_job():
         extra.clear()
         extra.update(amounts)
         began_s, owed.paid_cpu_s = time.thread_time(), 0.0
-        size = BATCH + extra["batch"]
+        size = BATCH + round(extra["batch"])
         if not (batch := next(batches.get(size, iter(())), None)):
             batches[size] = iter(torch.utils.data.DataLoader(rows, batch_size=size))
             batch = next(batches[size])
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(batch[0]), batch[1])
         if extra["waiting"] and owed.s > 0:
-            started_s = time.perf_counter()
+            started_s = clock_s()
             time.sleep(owed.s)
-            owed.s -= min(time.perf_counter() - started_s, owed.s + LATE_WAKING_S)
+            owed.s -= clock_s() - started_s
         if next(numbers) % STALL_EVERY == 0 and extra["stalls"]:
             time.sleep(extra["stalls"] / 1e6)
         loss.backward()
@@ -114,10 +117,16 @@ def make_job():
     return step
 
 
+@functools.cache
+def schedstat(pid):
+    path = f"/proc/{pid}/schedstat"
+    return os.open(path, os.O_RDONLY) if os.path.exists(path) else None
+
+
 def clock_s():
-    """It stands still while this thread queues for a core, so a passing load does not spoil the sizing."""
-    stat = Path("/proc/thread-self/schedstat")
-    return time.perf_counter() - (int(stat.read_text().split()[1]) / 1e9 if stat.exists() else 0)
+    """It stands still while this process queues for a core, so a passing load does not spoil the sizing."""
+    stat = schedstat(os.getpid())
+    return time.perf_counter() - (0 if stat is None else int(os.pread(stat, 99, 0).split()[1]) / 1e9)
 
 
 def slowdown(step, amounts, turns):
@@ -131,21 +140,23 @@ def slowdown(step, amounts, turns):
             step(given)
         return clock_s() - started_s
 
-    return statistics.median(time_s(amounts) / time_s({}) for _ in range(turns * 3 // steps)) - 1
+    return statistics.median(time_s(amounts) / time_s({}) for _ in range(turns * 3 // steps + 1)) - 1
 
 
-def size_up(kinds, results):
-    """Corrects each amount, then measures what it does in steps that had no part in the correction."""
-    step, found = make_job(), {}
-    slowdown(step, {}, 3)
-    for kind in kinds:
-        size, amount, _ = REGRESSIONS[kind]
-        for turns in (40, 160):
-            change = max(slowdown(step, {kind: amount}, turns), 0.005)
-            scaled = amount * min(max(size / change, 0.5), 2)
-            amount = max(round(scaled), 1) if isinstance(amount, int) else scaled
-        found[kind] = {"amount": amount, "change": slowdown(step, {kind: amount}, 120)}
-    results.put(found)
+def measure(amounts, turns, results):
+    step = make_job()
+    slowdown(step, {}, 2)
+    results.put({kind: slowdown(step, {kind: amount}, turns) for kind, amount in amounts.items()})
+
+
+def size_up(context, amounts, turns, correction):
+    """Returns the change that each of `amounts` makes, and then corrects them."""
+    results = context.SimpleQueue()
+    in_child(context, measure, amounts, turns, results)
+    changes = results.get()
+    for kind, change in changes.items():
+        amounts[kind] *= min(max(REGRESSIONS[kind].size / max(change, 0.005), 0.5), 2) ** correction
+    return changes
 
 
 def profiled(folder, name, amounts, seconds):
@@ -202,19 +213,22 @@ def record(folder, args):
     if not args.fresh:
         for module in ("torch._dynamo", "envprof.app", "envprof.publish", "envprof.report.html"):
             __import__(module)
-    results, chance = context.SimpleQueue(), random.Random(0)
-    in_child(context, size_up, args.kinds, results)
-    planted = results.get()
-    (folder / "planted.json").write_text(json.dumps(planted))
+    amounts, chance = {kind: REGRESSIONS[kind].guess for kind in args.kinds}, random.Random(0)
+    for _ in range(2):
+        size_up(context, amounts, 4 * SIZING_TURNS, 1)
     for condition in args.conditions:
+        planted = []
         with beside(context, condition, seed=0):
             in_child(context, profiled, folder / condition, "000-base", {}, args.seconds)
             for number in range(1, args.pairs + 1):
                 print(f"\r{condition}: round {number} of {args.pairs} ", end="", file=sys.stderr)
-                for kind in chance.sample(["base", *planted], len(planted) + 1):
-                    amounts = {kind: planted[kind]["amount"]} if kind in planted else {}
-                    name = f"{number:03}-{kind}"
-                    in_child(context, profiled, folder / condition, name, amounts, args.seconds)
+                for kind in chance.sample(["base", *amounts], len(amounts) + 1):
+                    given = {kind: amounts[kind]} if kind in amounts else {}
+                    in_child(
+                        context, profiled, folder / condition, f"{number:03}-{kind}", given, args.seconds
+                    )
+                planted.append(size_up(context, amounts, SIZING_TURNS, CORRECTION))
+                (folder / condition / "planted.json").write_text(json.dumps(planted))
     print(file=sys.stderr)
 
 
@@ -246,15 +260,15 @@ def names_cause(comparison, kind):
 def judge(folder):
     from envprof.analysis.compare import compare
 
-    sized = json.loads((folder / "planted.json").read_text())
     titles = ("Machine", "Change", "Planted", "Pairs", "Failed", "Cause named", "Undecided", "Passed")
     print(f"| {' | '.join(titles)} | Median estimate |\n|---|---|{'--:|' * 7}")
-    for condition in CONDITIONS:
-        for kind in ("identical", *sized):
+    for condition in (name for name in CONDITIONS if (folder / name).exists()):
+        sizes = json.loads((folder / condition / "planted.json").read_text())
+        for kind in ("identical", *sizes[0]):
             if found := [compare(base, new, limit=LIMIT) for base, new in pairs(folder / condition, kind)]:
                 planted = named = "-"
                 if kind != "identical":
-                    planted = f"{sized[kind]['change']:+.1%}"
+                    planted = f"{statistics.median(each[kind] for each in sizes):+.1%}"
                     named = sum(each.gate == "failed" and names_cause(each, kind) for each in found)
                 gates = collections.Counter(each.gate for each in found)
                 estimate = f"{statistics.median(each.change.estimate for each in found):+.1%}"
@@ -265,7 +279,7 @@ def judge(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--pairs", type=int, default=40, help="of each kind, in each condition")
-    parser.add_argument("--seconds", type=float, default=1.3, help="of steps in a run")
+    parser.add_argument("--seconds", type=float, default=4, help="of steps in a run")
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS)
     parser.add_argument("--kinds", nargs="+", choices=REGRESSIONS, default=list(REGRESSIONS)[:3])
     parser.add_argument("--fresh", action="store_true", help="start a new interpreter for each run")
