@@ -26,8 +26,7 @@ class _Job:
     """The recording of this process, from `import torch` or the first hook to the exit."""
 
     def __init__(self) -> None:
-        self._text = os.environ.get("PROF_OPTIONS", "")
-        self._resolved = options.resolve(self._text, machine.detect_device)
+        self._resolved = options.resolve(os.environ.get("PROF_OPTIONS", ""), machine.detect_device)
         self._started_ns = bootstrap.started_ns
         self._pid = os.getpid()
         self._recording: Recording | None = None

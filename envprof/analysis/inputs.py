@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from envprof.analysis.steps import StepTable
 from envprof.analysis.trace import TraceNumbers
+from envprof.store.causes import MACHINE, Machine
 from envprof.store.folder import Log, ProcessFolder
 from envprof.store.samples import SNAPSHOT, Samples
 
@@ -21,3 +22,7 @@ class Inputs:
     @functools.cached_property
     def samples(self) -> Samples | None:
         return self.folder.read_snapshot(SNAPSHOT, Samples)
+
+    @functools.cached_property
+    def machine(self) -> Machine | None:
+        return self.folder.read_snapshot(MACHINE, Machine)

@@ -7,6 +7,8 @@ import socket
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from envprof.analysis import baseline, charts, detail, findings, profiles, ranks
 from envprof.analysis.inputs import Inputs
 from envprof.analysis.ranks.changes import is_extra
@@ -19,6 +21,14 @@ from envprof.summary.run import Cost, Process, Status, Summary, Window
 from envprof.tracefile.source import Progress
 
 _SILENT_FOR_DEAD_S = 60
+_UNREAD = Message("process-unread", "it saved no summary, so only its steps are here: run envprof report.")
+
+
+def outline_process(folder: ProcessFolder, log: Log) -> Summary:
+    """Like `summarise_process`, but it reads nothing beyond the steps."""
+    process = _outline(folder, log, StepTable.of(steps.read(folder.steps)))
+    process.messages.append(_UNREAD)
+    return Summary(run_id=log.start.run_id, parent_run_id=log.start.parent_run_id, processes=[process])
 
 
 def summarise_process(folder: ProcessFolder, log: Log, progress: Progress | None = None) -> Summary:
@@ -26,21 +36,13 @@ def summarise_process(folder: ProcessFolder, log: Log, progress: Progress | None
     start, end = log.start, log.end
     table = StepTable.of(steps.read(folder.steps))
     tabled = _tabled_windows(log, table)
-    messages = [Message(note.id, note.text) for note in log.notes]
-    numbers = _trace_numbers(folder, tabled, messages, progress)
-    process = Process(
-        rank=log.placement.rank,
-        world_size=log.placement.world_size,
-        host=start.host,
-        pid=start.pid,
-        attempt=log.placement.attempt,
-        path=folder.relative_path,
-        device=start.device,
+    process = _outline(folder, log, table)
+    numbers = _trace_numbers(folder, tabled, process.messages, progress)
+    process = replace(
+        process,
         options=start.options,
         versions=start.versions,
         hardware=start.hardware,
-        script=start.script,
-        started_us=start.started_us,
         startup_us=int(table.rows["start_ns"][0]) / 1000 if len(table.rows) else None,
         elapsed_us=end.elapsed_ns / 1000 if end else None,
         cost=Cost(
@@ -50,9 +52,6 @@ def summarise_process(folder: ProcessFolder, log: Log, progress: Progress | None
             unrecorded_step_median_us=percentile_us(table.with_flags(0), 0.5),
         ),
         peak_memory_bytes=end.peak_memory_bytes if end else _highest_reading(table),
-        status=status(folder, log),
-        messages=messages,
-        steps=table.statistics(log.numbering.source if log.numbering else None),
         windows=[_window(saved, log, saved.name in tabled and numbers is not None) for saved in log.windows],
         operators=numbers.operators if numbers else None,
         devices=numbers.devices if numbers else None,
@@ -66,6 +65,24 @@ def summarise_process(folder: ProcessFolder, log: Log, progress: Progress | None
         parent_run_id=start.parent_run_id,
         findings=findings.find(process, inputs),
         processes=[process],
+    )
+
+
+def _outline(folder: ProcessFolder, log: Log, table: StepTable) -> Process:
+    start, placement = log.start, log.placement
+    return Process(
+        rank=placement.rank,
+        world_size=placement.world_size,
+        host=start.host,
+        pid=start.pid,
+        attempt=placement.attempt,
+        path=folder.relative_path,
+        device=start.device,
+        script=start.script,
+        started_us=start.started_us,
+        status=status(folder, log),
+        messages=[Message(note.id, note.text) for note in log.notes],
+        steps=table.statistics(log.numbering.source if log.numbering else None),
     )
 
 

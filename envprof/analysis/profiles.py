@@ -14,7 +14,7 @@ import msgspec
 
 from envprof.analysis.inputs import Inputs
 from envprof.messages import InputError, Message
-from envprof.store import causes, timing
+from envprof.store import timing
 from envprof.summary.profiles import DeviceMemory, DevicePhase, Function, KernelCounter, Profiles, Region
 from envprof.summary.run import PhaseShare, Process, Window
 
@@ -29,8 +29,7 @@ def add(process: Process, inputs: Inputs) -> None:
         process.regions = sorted(
             (_region(totals, regions) for totals in regions.totals), key=lambda region: -region.total_us
         )
-    machine = folder.read_snapshot(causes.MACHINE, causes.Machine)
-    if machine and machine.device_name:
+    if (machine := inputs.machine) and machine.device_name:
         process.hardware = {**(process.hardware or {}), "accelerator": machine.device_name}
     profiles = Profiles(
         user_summary=folder.read_snapshot(timing.USER_SUMMARY, str),

@@ -9,15 +9,11 @@ from pathlib import Path
 import msgspec
 
 from envprof.analysis import merge
-from envprof.analysis.process import status, summarise_process
-from envprof.analysis.steps import StepTable
-from envprof.messages import InputError, Message
-from envprof.store import steps
+from envprof.analysis.process import outline_process, summarise_process
+from envprof.messages import InputError
 from envprof.store.folder import Log, ProcessFolder, RunFolder, check_version
 from envprof.summary.run import Process, Summary
 from envprof.tracefile.source import Progress
-
-_UNREAD = Message("process-unread", "it saved no summary, so only its steps are here: run envprof report.")
 
 
 class _Version(msgspec.Struct):
@@ -87,7 +83,7 @@ def _process_summary(folder: ProcessFolder, progress: Progress | None, traces: b
     if (log := _read_log(folder)) is None:
         return None
     try:
-        return summarise_process(folder, log, progress) if traces else _outline(folder, log)
+        return summarise_process(folder, log, progress) if traces else outline_process(folder, log)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
@@ -97,23 +93,3 @@ def _read_log(folder: ProcessFolder) -> Log | None:
         return folder.read_log()
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-
-
-def _outline(folder: ProcessFolder, log: Log) -> Summary:
-    start, placement = log.start, log.placement
-    source = log.numbering.source if log.numbering else None
-    process = Process(
-        rank=placement.rank,
-        world_size=placement.world_size,
-        host=start.host,
-        pid=start.pid,
-        attempt=placement.attempt,
-        path=folder.relative_path,
-        device=start.device,
-        script=start.script,
-        started_us=start.started_us,
-        status=status(folder, log),
-        messages=[*(Message(note.id, note.text) for note in log.notes), _UNREAD],
-        steps=StepTable.of(steps.read(folder.steps)).statistics(source),
-    )
-    return Summary(run_id=start.run_id, parent_run_id=start.parent_run_id, processes=[process])

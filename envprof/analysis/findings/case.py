@@ -79,9 +79,9 @@ class Case:
     def quickest_ns(self, *phases: str) -> float:
         return quantile(self.rows, each(self.rows, *phases), 0.05)
 
-    @functools.cached_property
+    @property
     def machine(self) -> causes.Machine | None:
-        return self.inputs.folder.read_snapshot(causes.MACHINE, causes.Machine)
+        return self.inputs.machine
 
     @functools.cached_property
     def probes(self) -> causes.Probes:
