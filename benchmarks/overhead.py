@@ -105,11 +105,12 @@ def steady(rounds):
     """Runs inside a profiled job, and takes the hooks out and puts them back every few steps."""
     import torch
 
-    from envprof.capture import lifecycle
+    from envprof.capture import dispatch, lifecycle
 
     torch.set_num_threads(1)
+    (recording,) = dispatch.recordings
 
-    def compare(step, steps, pairs):
+    def compare(step, steps, pairs, then=int):
         """Seconds a step without the hooks, what they add, and the 95% interval of that median."""
         patched = [patch for patch in lifecycle._patches._made if callable(patch[2])]
         seconds = {False: [], True: []}
@@ -120,6 +121,7 @@ def steady(rounds):
             began = time.perf_counter()
             for _ in range(steps):
                 step()
+            then()
             seconds[on].append((time.perf_counter() - began) / steps)
         for owner, name, _, wrapper in patched:
             setattr(owner, name, wrapper)
@@ -161,7 +163,9 @@ def steady(rounds):
     print(f"hooks, long step  {added / base:.2%} +- {spread / base:.2%} of {base * 1e3:.1f} ms")
     print(f"all together      {added / base + late:.2%}  (< 1%)")
 
-    base, added, spread = compare(training(torch.nn.Linear(2, 2), torch.ones(1, 2)), 40, rounds * 30)
+    # With the sums that the sampling thread does for these steps.
+    step = training(torch.nn.Linear(2, 2), torch.ones(1, 2))
+    base, added, spread = compare(step, 40, rounds * 30, then=recording.cruising.catch_up)
     print(f"hooks, short step {added * 1e6:.0f} +- {spread * 1e6:.0f} us on {base * 1e6:.0f} us  (<= 50 us)")
 
     nested = torch.nn.Sequential(*[torch.nn.Identity() for _ in range(1000)])

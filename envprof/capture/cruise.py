@@ -1,109 +1,142 @@
 """The hooks' short way, for the ordinary steps that make up nearly all of a long job.
 
-Between two hooks, operators push Python's code out of the caches, so a step pays microseconds for every
-function that it touches. These call only C, which also keeps them out of dynamo's sight. Each declines what
-is not ordinary, and `dispatch` then takes the long way, with the same result.
+Between two hooks, operators push Python's code out of the caches, so a step pays for every kind of work that
+a hook does, even arithmetic. On a cruise the wrappers only note the time on a tape, and the sums are done
+later, for many steps at once. Whatever is not ordinary stops the cruise and goes the long way, through
+`dispatch`, with the same result.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
+from operator import sub
 from time import perf_counter_ns, process_time_ns, thread_time_ns
-
-from torch import is_grad_enabled
 
 from envprof.capture.compat.dynamo import skipped
 from envprof.capture.ledger import Mark, StepLedger
-from envprof.capture.phases import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER, VISIT_SHIFT, ThreadClock
+from envprof.capture.phases import DATA, OPTIMIZER, OTHER, VISIT_SHIFT, ThreadClock
 from envprof.store.steps import pack_row
+
+BEFORE_CLOSURE = -1  # on the tape, a part of the optimizer's phase that does not end it
 
 
 @dataclass(slots=True)
 class Cruise:
-    """Lasts while one thread steps one optimizer, with no window near and no observer of its phases."""
+    """Lasts while one thread steps one optimizer, with no window near and no observer of its phases.
 
+    The ledger's `step`, and the thread's `phase` and when that began, are always current. Rows and totals are
+    current after `catch_up`.
+    """
+
+    thread: ThreadClock
     ledger: StepLedger
     lock: AbstractContextManager[object]
     visits: list[int]
     lead: Callable[[], object]
-    fetching_again: Callable[[object], bool]
+    iterator: Callable[[], object]  # these two as in `Fetches`
+    count_fetches: Callable[[Sequence[int | None]], None]
     requests: Sized  # for windows
+    step: int  # the first that has no row
+    began: Mark
     # The step that reaches any of these ends the long way.
     until_step: float
     until_ns: int
     until_off_core_ns: int
+    # Phase, start and end; after the optimizer's, four more clocks. It is flat, since tuples would bring the
+    # job's next garbage collection forward.
+    tape: list[int] = field(default_factory=list)
+    _totals_ns: list[int] = field(init=False)  # the thread's, as far as the tape has been read
+
+    def __post_init__(self) -> None:
+        self._totals_ns = self.began.totals_ns.copy()
 
     @skipped
-    def enter(self, thread: ThreadClock, phase: int, subject: object) -> bool:
-        """For a phase outside any other. False if nothing was done."""
-        if phase == DATA:
-            if not self.fetching_again(subject):
-                return False
-        elif phase == FORWARD:
-            thread.model_calls += 1
-            thread.no_grad_calls += not is_grad_enabled()
-        elif phase == BACKWARD:
-            thread.backward_depth += 1
-            thread.has_closure = False
-        else:
-            thread.optimizer_depth += 1
-        thread.skip_modules = phase != OPTIMIZER
-        now_ns, totals_ns = perf_counter_ns(), thread.totals_ns
-        totals_ns[OTHER] += now_ns - thread.since_ns
-        thread.phase, thread.since_ns = phase, now_ns
-        return True
-
-    @skipped
-    def leave(self, thread: ThreadClock, phase: int, before_ns: int, subject: object) -> bool:
-        """For a phase that `enter` took, and that has returned. False if nothing was done."""
-        now_ns, totals_ns, ledger = perf_counter_ns(), thread.totals_ns, self.ledger
-        start, index = ledger.began, ledger.step
-        if start is None or index is None or thread.phase != phase:
+    def end_step(self, optimizer: object) -> bool:
+        """False if nothing was done. It calls only C, which keeps it out of dynamo's sight."""
+        now_ns, cpu_ns, all_cpu_ns = perf_counter_ns(), thread_time_ns(), process_time_ns()
+        thread, ledger = self.thread, self.ledger
+        # No call follows this one, so no other thread runs until the step has ended.
+        if optimizer is not self.lead() or thread.cruise is not self or self.requests:
             return False
-        if phase == OPTIMIZER:
-            cpu_ns = thread_time_ns()
-            due = index + 1 >= self.until_step or now_ns >= self.until_ns or self.requests
-            unusual = ledger.flags or thread.no_grad_calls != start.no_grad_calls
-            if due or unusual or now_ns - cpu_ns >= self.until_off_core_ns or subject is not self.lead():
-                return False
-            thread.optimizer_depth -= 1
-        elif phase == BACKWARD:
-            thread.backward_depth -= 1
-        totals_ns[phase] += now_ns - thread.since_ns
-        thread.phase, thread.since_ns, thread.skip_modules = OTHER, now_ns, False
-        self.visits.append((totals_ns[phase] - before_ns) << VISIT_SHIFT | phase)
-        if phase != OPTIMIZER:
-            return True
-        counters, all_cpu_ns = ledger.counters, process_time_ns()
-        began_ns, _, had_ns, calls, had_cpu_ns, had_all_cpu_ns, had_gc_ns, had_compile_ns = start
-        gc_ns, compile_ns = counters.gc_ns, counters.compile_ns
-        end = (now_ns, thread, totals_ns.copy(), calls, cpu_ns, all_cpu_ns, gc_ns, compile_ns)
-        row = pack_row(
-            ledger.numbering,
-            0,
-            index,
-            index,
-            1,
-            began_ns - ledger.started_ns,
-            now_ns - began_ns - (totals_ns[-1] - had_ns[-1]),
-            totals_ns[DATA] - had_ns[DATA],
-            totals_ns[FORWARD] - had_ns[FORWARD],
-            totals_ns[BACKWARD] - had_ns[BACKWARD],
-            totals_ns[OPTIMIZER] - had_ns[OPTIMIZER],
-            cpu_ns - had_cpu_ns,
-            all_cpu_ns - had_all_cpu_ns,
-            gc_ns - had_gc_ns,
-            compile_ns - had_compile_ns,
-            counters.rss_bytes,
-            counters.device_allocated_bytes,
-            counters.device_reserved_bytes,
+        step, counters = (ledger.step or 0) + 1, ledger.counters
+        if step >= self.until_step or now_ns >= self.until_ns or now_ns - cpu_ns >= self.until_off_core_ns:
+            return False
+        self.tape += (
+            OPTIMIZER,
+            thread.since_ns,
+            now_ns,
+            cpu_ns,
+            all_cpu_ns,
+            counters.gc_ns,
+            counters.compile_ns,
         )
-        with self.lock:
-            if ledger.began is start:  # else another thread has just ended this step
-                ledger.began, ledger.step = tuple.__new__(Mark, end), index + 1
-                ledger.rows.append(row)
-                ledger.no_grad_history.append(0)
-                self.visits.append(~(index + 1))
+        ledger.step, thread.phase, thread.optimizer_depth = step, OTHER, 0
         return True
+
+    def stop(self) -> None:
+        with self.lock:
+            fetching = self.thread.cruise is self and self.thread.phase == DATA
+            self.thread.cruise = None
+            self.catch_up()
+            if fetching:
+                self.count_fetches([self.step])
+
+    def total_on_entering(self, phase: int) -> int:
+        """After `stop`, for a phase that was under way."""
+        return (self.began.totals_ns if phase == OPTIMIZER else self._totals_ns)[phase]
+
+    def catch_up(self) -> None:
+        """Any thread may call it."""
+        with self.lock:
+            entries = self.tape[:]
+            del self.tape[: len(entries)]
+            if entries:
+                before_ns = self._totals_ns.copy()
+                self._read(entries)
+                for phase, more_ns in enumerate(map(sub, self._totals_ns, before_ns)):
+                    self.thread.totals_ns[phase] += more_ns
+
+    def _read(self, entries: list[int]) -> None:
+        ledger, counters, step, totals_ns = self.ledger, self.ledger.counters, self.step, self._totals_ns
+        memory = (counters.rss_bytes, counters.device_allocated_bytes, counters.device_reserved_bytes)
+        start_ns, _, had_ns, calls, *clocks_ns = self.began
+        numbers, visited, fetched_in = iter(entries), self.visits.append, []
+        for phase, began_ns, ended_ns in zip(numbers, numbers, numbers, strict=True):
+            visit_ns = ended_ns - began_ns
+            if phase == BEFORE_CLOSURE:
+                totals_ns[OPTIMIZER] += visit_ns
+                continue
+            totals_ns[phase] += visit_ns
+            if phase != OPTIMIZER:
+                visited(visit_ns << VISIT_SHIFT | phase)
+                if phase == DATA:
+                    fetched_in.append(step)
+                continue
+            _, data_ns, forward_ns, backward_ns, optimizer_ns, _ = map(sub, totals_ns, had_ns)
+            had_clocks_ns, clocks_ns = clocks_ns, [*islice(numbers, 4)]
+            row = pack_row(
+                ledger.numbering,
+                0,
+                step,
+                step,
+                1,
+                start_ns - ledger.started_ns,
+                ended_ns - start_ns,
+                data_ns,
+                forward_ns,
+                backward_ns,
+                optimizer_ns,
+                *map(sub, clocks_ns, had_clocks_ns),
+                *memory,
+            )
+            ledger.rows.append(row)
+            step, start_ns, had_ns = step + 1, ended_ns, totals_ns.copy()
+            visited(optimizer_ns << VISIT_SHIFT | OPTIMIZER)
+            visited(~step)
+        self.count_fetches(fetched_in)
+        ledger.no_grad_history.extend([0] * (step - self.step))
+        self.began = ledger.began = Mark(start_ns, self.thread, had_ns, calls, *clocks_ns)
+        self.step = step

@@ -18,6 +18,7 @@ from envprof.capture import user_code
 from envprof.capture.compat import hooks, interpreter, ranges
 from envprof.capture.compat.dynamo import set_eval_frame, skipped, unseen
 from envprof.capture.compat.wrappers_like_importlib_bootstrap import compiled_step
+from envprof.capture.cruise import Cruise
 from envprof.capture.phases import (
     BACKWARD,
     DATA,
@@ -32,9 +33,9 @@ from envprof.capture.phases import (
 from envprof.capture.recording import Recording
 
 Action = Callable[[Recording, ThreadClock], object]
-# The thread, the phase, the one before it, the phase's total so far, its subject, who was told, and whether
-# it was entered the short way.
-_Token = tuple[ThreadClock, int, int, int, object, tuple[Recording, ...], bool]
+# The thread, the phase, the one before it, the phase's total so far, its subject, and who was told. For a
+# phase that was entered the short way, the cruise has that total, and nobody was told.
+_Token = tuple[ThreadClock, int, int, int | Cruise, object, tuple[Recording, ...]]
 
 _NESTED_MODULE = -1
 _HIDES_MODULES = (FORWARD, DATA, BACKWARD)  # a module called in these belongs to that phase
@@ -81,15 +82,11 @@ def enter(phase: int, subject: object) -> _Token | None:
     thread = current.thread
     if thread.busy:
         return None
-    if (cruise := thread.cruise) and thread.phase == OTHER and compiled_step.optimizer is None:
-        try:
-            if cruise.enter(thread, phase, subject):
-                return thread, phase, OTHER, thread.totals_ns[phase], subject, recordings, True
-        except Exception as error:
-            _contain_all(error)
     compiler = set_eval_frame(None)
     thread.busy = True
     try:
+        if thread.cruise:
+            _stop_cruising()
         if start_at_first_hook:
             start_at_first_hook()
         active = recordings
@@ -100,7 +97,6 @@ def enter(phase: int, subject: object) -> _Token | None:
                 return _enter_nested_module(thread, subject, active)
             if torch.compiler.is_compiling():  # torch.export runs the model on stand-ins
                 return None
-            thread.model_calls += 1
             thread.no_grad_calls += not is_grad_enabled()
         elif phase == DATA and thread.phase == DATA:
             return None
@@ -129,7 +125,7 @@ def enter(phase: int, subject: object) -> _Token | None:
             thread.has_closure = thread.optimizer_depth > 0
         thread.skip_modules = phase != OPTIMIZER and not watching
         previous = thread.switch(phase, perf_counter_ns())
-        return thread, phase, previous, thread.totals_ns[phase], subject, active, False
+        return thread, phase, previous, thread.totals_ns[phase], subject, active
     except Exception as error:
         _contain_all(error)
         return None
@@ -140,16 +136,14 @@ def enter(phase: int, subject: object) -> _Token | None:
 
 @skipped
 def leave(token: _Token, returned: bool) -> None:
-    thread, phase, previous, before_ns, subject, active, cruised = token
-    if cruised and returned and compiled_step.optimizer is None and not _stepped_in_backward:
-        try:
-            if (cruise := thread.cruise) and cruise.leave(thread, phase, before_ns, subject):
-                return
-        except Exception as error:
-            _contain_all(error)
+    thread, phase, previous, before_ns, subject, active = token
     compiler = set_eval_frame(None)
     thread.busy = True
     try:
+        if isinstance(before_ns, Cruise):
+            _stop_cruising()
+            before_ns, active = before_ns.total_on_entering(phase), recordings
+            thread.backward_depth += phase == BACKWARD  # the short way does not count it
         if phase == _NESTED_MODULE:
             _leave_nested_module(subject, active)
             return
@@ -170,6 +164,8 @@ def leave(token: _Token, returned: bool) -> None:
                 rule = recording.rule
                 if stepped and len(stepped) == 1:
                     recording.step_event(thread, rule.optimizer_stepped, stepped[0])
+                    if phase == OPTIMIZER and previous == OTHER:
+                        recording.cruising.offer(thread)
                 elif stepped:
                     recording.step_event(thread, rule.optimizers_stepped, stepped)
                 elif phase == FORWARD and returned and not rule.ignores_models:
@@ -185,6 +181,14 @@ def leave(token: _Token, returned: bool) -> None:
         set_eval_frame(compiler)
 
 
+def _stop_cruising() -> None:
+    for recording in recordings:
+        try:
+            recording.cruising.stop()
+        except Exception as error:
+            contain(recording, error)
+
+
 def _optimizers_done(thread: ThreadClock, phase: int, subject: object, returned: bool) -> list[object] | None:
     """The optimizers whose steps count now. Those that step inside backward count when it has ended."""
     if phase == OPTIMIZER:
@@ -195,6 +199,7 @@ def _optimizers_done(thread: ThreadClock, phase: int, subject: object, returned:
         if not ranges.in_backward():
             return [subject]
         _stepped_in_backward.append(subject)
+        _stop_cruising()  # so that backward, which may be another thread's, ends the long way
         return None
     thread.backward_depth -= 1
     if not _stepped_in_backward or thread.backward_depth or ranges.in_backward():
@@ -224,7 +229,7 @@ def _enter_nested_module(thread: ThreadClock, module: object, active: tuple[Reco
             contain(recording, error)
     watching = tuple(recording for recording in active if recording.watch_modules)
     thread.skip_modules = not watching
-    return (thread, _NESTED_MODULE, OTHER, 0, module, watching, False) if watching else None
+    return (thread, _NESTED_MODULE, OTHER, 0, module, watching) if watching else None
 
 
 def _leave_nested_module(module: object, watching: tuple[Recording, ...]) -> None:

@@ -53,7 +53,7 @@ def finish(recording: Recording, status: EndStatus, error: BaseException | None 
 def _set_recordings(recordings: tuple[Recording, ...]) -> None:
     for recording in recordings:
         recording.has_company = len(recordings) > 1
-        recording.stop_cruising()
+        recording.cruising.stop()
     dispatch.recordings = recordings
 
 
@@ -104,7 +104,7 @@ def _forget_parent() -> None:
 
     def drop(recording: Recording, _: ThreadClock) -> None:
         recording.failed = True  # keeps it silent
-        recording.stop_cruising()
+        recording.cruising.stop()
         if recording.windows:
             recording.windows.discard()
         recording.close_observers()

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from envprof.store.folder import ProcessFolder
 from envprof.store.records import WindowKind
 from envprof.store.steps import Rows
+
+
+class Fetches(NamedTuple):
+    """Stands in for `entered` and `left` around fetches from one loader's iterator."""
+
+    iterator: Callable[[], object]  # a weak reference
+    add: Callable[[Sequence[int | None]], None]  # given the step of each fetch
 
 
 class Observer:
@@ -19,8 +26,7 @@ class Observer:
 
     # True: once a job is under way, `step_began` is called only now and then, and after a step that waited.
     skips_steps = False
-    # Stands in for `entered` and `left` around a fetch, if it returns true. It may call only C.
-    fetching_again: Callable[[object], bool] | None = None
+    fetches: Fetches | None = None
 
     def follows(self, phase: int) -> bool:
         """Whether to call `entered` and `left` for it. Asked again by `Recording.listen`.

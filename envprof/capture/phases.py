@@ -17,7 +17,10 @@ NAMES = ("other", "data", "forward", "backward", "optimizer", "envprof")
 
 
 class ThreadClock:
-    """Running totals for one thread. Steps are differences between readings."""
+    """Running totals for one thread. Steps are differences between readings.
+
+    A cruise does not keep the total of OTHER, so that compares only between steps without one.
+    """
 
     __slots__ = (
         "backward_depth",
@@ -25,7 +28,6 @@ class ThreadClock:
         "cruise",
         "has_closure",
         "ident",
-        "model_calls",
         "no_grad_calls",
         "optimizer_depth",
         "phase",
@@ -39,7 +41,6 @@ class ThreadClock:
         self.phase = OTHER
         self.since_ns = 0
         self.totals_ns = [0] * len(NAMES)
-        self.model_calls = 0
         self.no_grad_calls = 0
         self.has_closure = False  # the last backward pass ran inside an optimizer's step
         self.optimizer_depth = 0

@@ -11,19 +11,19 @@ from typing import Any
 from envprof.capture import phases
 from envprof.capture.background import Background
 from envprof.capture.compat import interpreter
-from envprof.capture.cruise import Cruise
+from envprof.capture.cruising import Cruising
 from envprof.capture.identity import Identity
 from envprof.capture.ledger import StepLedger
 from envprof.capture.observer import Observer, listeners
 from envprof.capture.observers import host_memory, make_observers
-from envprof.capture.pace import EARLY_STEPS, Pace
-from envprof.capture.phases import BACKWARD, DATA, FORWARD, OWN, ThreadClock
+from envprof.capture.pace import Pace
+from envprof.capture.phases import BACKWARD, DATA, OWN, ThreadClock
 from envprof.capture.plan import Plan
 from envprof.capture.profilers import make_recorder
 from envprof.capture.steps import StepRule
 from envprof.capture.window_host import WindowHost
 from envprof.capture.windows import Part, Windows
-from envprof.capture.writer import Writer
+from envprof.capture.writer import Writer, check_backlog
 from envprof.messages import Message, internal_error, say
 from envprof.options import Options
 from envprof.schedule import Action, schedule
@@ -61,13 +61,11 @@ class Recording:
         self._next_tick_s = 0.0
         self.visits: list[int] = []  # to phases, as `phases.VISIT_SHIFT` describes
         self._pace = Pace()
-        self._cruising: ThreadClock | None = None
+        self.cruising = Cruising(self, self._lock, self._pace)
         self.has_company = False  # another recording hears the same hooks
         self.ledger = StepLedger(self._started_ns, self._log_numbering)
         self.rule = StepRule(options.step_source, self.ledger, _has_parameters)
-        self.writer = Writer(
-            lambda: identity.make_folder(options), self.ledger.rows, self.fail, identity.tend
-        )
+        self.writer = Writer(lambda: identity.make_folder(options), self._take_rows, self.fail, identity.tend)
         self.ticker = Background(self._tick)
         self._host = WindowHost(self)
         self.plan = _plan(options, custom_schedule)
@@ -79,9 +77,8 @@ class Recording:
         self.listen()
         self._on_step = listeners(self.observers, "step_began")
         stepping = (found for found in self.observers if type(found).step_began is not Observer.step_began)
-        every_step = [found for found in stepping if not found.skips_steps]
-        self._on_every_step = listeners(every_step, "step_began")
-        self._next_steps = [found.next_step for found in every_step]
+        self.counting_steps = [found for found in stepping if not found.skips_steps]
+        self._on_every_step = listeners(self.counting_steps, "step_began")
         self._on_tick = listeners(self.observers, "tick")
         self.on_module_enter = listeners(self.observers, "module_entered")
         self.on_module_leave = listeners(self.observers, "module_left")
@@ -99,18 +96,10 @@ class Recording:
 
     def listen(self) -> None:
         """Asks the observers again which phases they follow."""
-        self.stop_cruising()
         following = [[found for found in self.observers if found.follows(phase)] for phase in range(OWN)]
-        # A cruise calls no observer, but for one that counts fetches.
-        stand_ins = [found.fetching_again for found in following[DATA] if _hears_phases(found)]
-        others = any(_hears_phases(found) for observers in following[FORWARD:] for found in observers)
-        self._fetching_again = stand_ins[0] if len(stand_ins) == 1 and not others else None
+        self.cruising.listen(following)
         self.on_enter = [listeners(observers, "entered") for observers in following]
         self.on_leave = [listeners(observers, "left") for observers in following]
-
-    def stop_cruising(self) -> None:
-        if thread := self._cruising:
-            self._cruising = thread.cruise = None
 
     def tell(self, message: Message) -> None:
         """Puts `message` in the summary, once."""
@@ -120,9 +109,9 @@ class Recording:
 
     def fail(self, error: Exception) -> None:
         """Switches the recording off. Any thread may call it."""
-        self.stop_cruising()
-        if not self.failed:
-            self.failed = True
+        had_failed, self.failed = self.failed, True
+        self.cruising.stop()
+        if not had_failed:
             message = internal_error(error)
             say(message)
             self.tell(message)
@@ -146,7 +135,7 @@ class Recording:
 
     def step_event(self, thread: ThreadClock, event: Callable[..., None], *args: object) -> None:
         """Tells the step rule of `event`, and follows it to the next step if it ends one."""
-        self.stop_cruising()
+        self.cruising.stop()
         with self._lock:
             event(*args)
             moved, self.ledger.moved = self.ledger.moved, False
@@ -191,7 +180,7 @@ class Recording:
     def finish(self, thread: ThreadClock, status: records.EndStatus, error: BaseException | None) -> None:
         """Closes what is open and writes the rest."""
         self.ending = True
-        self.stop_cruising()
+        self.cruising.stop()
         elapsed_ns = time.perf_counter_ns() - self._started_ns
         peak_bytes = host_memory.peak_bytes()
         try:
@@ -259,19 +248,6 @@ class Recording:
         everyone = self._pace.is_due(step, ledger.began)
         for began in self._on_step if everyone else self._on_every_step:
             began(step)
-        if step and step >= EARLY_STEPS and not (self.has_company or self.failed):
-            self._cruise_if_possible(thread, step)
-
-    def _cruise_if_possible(self, thread: ThreadClock, step: int) -> None:
-        windows, ledger, pace = self.windows, self.ledger, self._pace
-        if windows and (
-            windows.part or windows.attention or not self.plan.is_over(step, ledger.schedule_offset)
-        ):
-            return
-        if (lead := self.rule.steady_lead()) and (fetching := self._fetching_again):
-            until = (min(wants(step) for wants in self._next_steps), pace.due_ns, pace.due_off_core_ns)
-            thread.cruise = Cruise(ledger, self._lock, self.visits, lead, fetching, self.plan.extras, *until)
-            self._cruising = thread
 
     def _take_over_from_main_thread(self, windows: Windows, thread: ThreadClock) -> None:
         part = windows.part
@@ -304,6 +280,7 @@ class Recording:
 
     @contextlib.contextmanager
     def _own_work(self, thread: ThreadClock) -> Iterator[None]:
+        self.cruising.stop()
         started_ns = time.perf_counter_ns()
         previous = thread.switch(OWN, started_ns)
         try:
@@ -313,6 +290,11 @@ class Recording:
             now_ns = time.perf_counter_ns()
             thread.switch(previous, now_ns)
             self.saving_ns += now_ns - started_ns
+
+    def _take_rows(self) -> bytes:
+        self.cruising.catch_up()
+        rows = self.ledger.rows
+        return b"".join([rows.popleft() for _ in range(len(rows))])
 
     def _log_numbering(self, numbering: int, source: str) -> None:
         self.writer.log(records.Numbering(numbering=numbering, source=source))
@@ -327,7 +309,7 @@ class Recording:
                 self._watch(windows)
             if (now_s := time.monotonic()) >= self._next_tick_s and not self.failed:
                 self._next_tick_s = now_s + tick_s - _WATCH_S / 2
-                self.writer.check_backlog()
+                check_backlog(len(self.ledger.rows))
                 for tick in self._on_tick:
                     tick()
         except Exception as error:
@@ -343,10 +325,6 @@ class Recording:
             self._ask_main_thread()
         if not self.writer.active and windows.part and self.recorder and self.recorder.has_events():
             self.writer.activate()
-
-
-def _hears_phases(observer: Observer) -> bool:
-    return bool(listeners([observer], "entered") or listeners([observer], "left"))
 
 
 def _has_parameters(module: Any) -> bool:

@@ -25,13 +25,18 @@ Job = Callable[[ProcessFolder], object]
 Flush = Callable[[ProcessFolder, steps.Rows, bool], None]
 
 
+def check_backlog(waiting_rows: int) -> None:
+    if waiting_rows > _MOST_WAITING_ROWS:
+        raise OSError(errno.ETIMEDOUT, "the storage has stopped answering")
+
+
 class Writer:
     """Writes nothing until `activate`, so that a process with nothing to show leaves nothing."""
 
     def __init__(
         self,
         make_folder: Callable[[], ProcessFolder],
-        rows: collections.deque[bytes],
+        take_rows: Callable[[], bytes],
         on_error: Callable[[Exception], None],
         tend: Callable[[ProcessFolder | None], ProcessFolder | None] = lambda folder: folder,
     ) -> None:
@@ -41,7 +46,7 @@ class Writer:
         self.background = Background(self._work)
         self._make_folder = make_folder
         self._tend = tend
-        self._rows = rows
+        self._take_rows = take_rows
         self._on_error = on_error
         self._jobs: collections.deque[Job] = collections.deque()
         self._lock = threading.Lock()
@@ -72,10 +77,6 @@ class Writer:
             done.acquire(timeout=wait_s)
             self._waited_s += min(time.monotonic() - now_s, wait_s)
 
-    def check_backlog(self) -> None:
-        if len(self._rows) > _MOST_WAITING_ROWS:
-            raise OSError(errno.ETIMEDOUT, "the storage has stopped answering")
-
     def flush(self, *, final: bool = False) -> None:
         with self._lock:
             if self._ended:
@@ -88,7 +89,7 @@ class Writer:
             folder = self.folder = self.folder or self._make_folder()
             # Steps first: whoever finds a window also finds its steps.
             jobs = [self._jobs.popleft() for _ in range(len(self._jobs))]
-            data = b"".join([self._rows.popleft() for _ in range(len(self._rows))])
+            data = self._take_rows()
             if data:
                 steps.append(folder.steps, data)
             for job in jobs:

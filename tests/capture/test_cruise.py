@@ -54,7 +54,7 @@ def rows(result):
 
 
 def test_most_later_steps_take_the_short_way(result):
-    assert int(result.stdout.split()[-1]) > 500
+    assert int(result.stdout.split()[-1]) > 600
 
 
 def test_every_step_has_its_row_and_begins_where_the_last_ended(rows):
@@ -87,3 +87,93 @@ def test_fetches_are_counted(result):
 
 def test_a_window_that_is_asked_for_opens_on_time(result):
     assert [window["steps"] for window in result.process["windows"]] == [[0], [2, 3, 4], [610, 611]]
+
+
+# Only the job moves the clock, so both ways must give the very same figures.
+TANGLED = """
+import contextlib, random
+from envprof.capture import cruise, dispatch, phases
+from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
+
+(recording,) = dispatch.recordings
+chance, now_ns, cruised = random.Random(0), time.perf_counter_ns(), 0
+recording.ledger._clock = lambda: now_ns
+cruise.perf_counter_ns = dispatch.perf_counter_ns = wrappers.perf_counter_ns = lambda: now_ns
+if sys.argv[1] == "long":
+    recording.cruising.offer = lambda thread: None
+
+def work(*_):
+    global now_ns, depth
+    now_ns += chance.randrange(1, 5000)
+    if depth < 3 and chance.random() < 0.06:
+        depth += 1
+        with contextlib.suppress(LookupError, StopIteration):
+            chance.choice(surprises)()
+        depth -= 1
+        now_ns += chance.randrange(1, 5000)
+    if depth and chance.random() < 0.2:
+        raise LookupError
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        work()
+        y = super().forward(x)
+        if y.requires_grad:
+            y.register_hook(work)
+        return y
+
+class Inner(Descent):
+    def step(self, closure=int):
+        work()
+        closure()
+
+class Outer(Inner):
+    def step(self, closure=int):
+        work()
+        super().step(closure)
+
+def elsewhere(action):
+    thread = threading.Thread(target=action)
+    thread.start()
+    thread.join()
+
+net, depth = Net(1, 1), 0
+lead, second = Outer(net.parameters()), Inner(net.parameters())
+loader = torch.utils.data.DataLoader(range(10**6), collate_fn=work)
+batches = iter(loader)
+passes = torch.enable_grad()(lambda: net(torch.ones(1)).sum().backward())
+surprises = [
+    passes, second.step, torch.no_grad()(lambda: net(torch.ones(1))), lambda: next(batches),
+    lambda: next(iter(loader)), lambda: elsewhere(recording.cruising.catch_up),
+    lambda: elsewhere(recording.cruising.stop),
+]
+for step in range(1500):
+    cruised += phases.current.thread.cruise is not None
+    work()
+    next(batches)
+    if step % 2:
+        lead.step(passes)
+    else:
+        passes()
+        lead.step()
+print(cruised)
+"""
+
+
+def test_both_ways_agree_on_a_tangled_job(jobs):
+    found, cruised = {}, {}
+    for way in ("short", "long"):
+        result = jobs.run(TRAINING, TANGLED, args=[way], options={"profiler": "simple"})
+        folder = result.run_path / result.process["path"]
+        columns = ["index", "flags", "duration_ns", "data_ns", "forward_ns", "backward_ns", "optimizer_ns"]
+        found[way] = (
+            steps.read(folder / "steps.bin")[columns].tolist(),
+            [(each["name"], each["calls"], each["total_us"]) for each in result.process["regions"]],
+            json.loads((folder / "loader-use.json").read_text()),
+        )
+        cruised[way] = int(result.stdout)
+        assert result.process["messages"] == []
+    assert cruised["long"] == 0
+    assert cruised["short"] > 1000
+    assert len(found["short"][0]) >= 1500
+    assert found["short"] == found["long"]

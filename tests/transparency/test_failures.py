@@ -99,7 +99,8 @@ capture.compat.ranges:OpenRanges.__init__ capture.profilers.pytorch:KinetoRecord
 capture.profilers.pytorch:KinetoRecorder.collect capture.observers.sampler:Sampler.tick
 capture.observers.sampler:Sampler.flush capture.identity:Identity.make_folder store.steps.append
 capture.dispatch._optimizers_done capture.pace:Pace.is_due capture.compat.ranges.in_backward
-capture.cruise:Cruise.enter capture.cruise:Cruise.leave ending:Ending.end
+capture.cruise:Cruise.catch_up capture.cruise:Cruise._read capture.cruising:Cruising.offer
+ending:Ending.end
 """.split()  # noqa: SIM905
 
 

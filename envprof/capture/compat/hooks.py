@@ -14,7 +14,7 @@ import torch
 from envprof.capture.compat import dynamo, kineto, names
 from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
 from envprof.capture.compat.patches import Patches
-from envprof.capture.phases import BACKWARD, DATA, OPTIMIZER
+from envprof.capture.phases import BACKWARD, DATA, FORWARD, OPTIMIZER
 
 _OURS = "_envprof_hook"
 
@@ -38,7 +38,7 @@ def install(hooks: Hooks) -> Patches:
         return lambda call: wrappers.phase(call, phase, hooks.enter, hooks.leave)
 
     stock_call = torch.nn.Module.__call__
-    module_call = wrappers.module_call(stock_call, hooks.enter, hooks.leave)
+    module_call = time_as(FORWARD)(stock_call)
     patches.set(torch.nn.Module, "__call__", module_call)
     for module in dynamo.modules_that_remember(stock_call):
         patches.set(module, "unpatched_nn_module_call", module_call)

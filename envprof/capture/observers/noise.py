@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
+from envprof.capture.snapshots import Snapshots
 from envprof.store import noise, steps
 from envprof.store.folder import ProcessFolder
 
@@ -22,7 +23,6 @@ _MOST_THREADS = 1024
 _LEAST_TICKS = 10  # /proc/stat counts in hundredths of a second
 _FIRST_INTERVAL_NS = 40_000_000
 _MOST_MARKS = 512  # then every other one goes, and the interval doubles
-_FLUSHES_PER_SNAPSHOT = 30
 _YARDSTICK = range(1000, 1300)
 
 
@@ -48,7 +48,7 @@ class MachineNoise(Observer):
         self._marks: list[noise.Mark] = []
         self._interval_ns = _FIRST_INTERVAL_NS
         self._due_ns = 0
-        self._flushes = 0
+        self._snapshots = Snapshots(noise.SNAPSHOT, self._snapshot)
 
     def step_began(self, step: int | None) -> None:
         if step == 1:
@@ -58,13 +58,15 @@ class MachineNoise(Observer):
             if len(self._marks) > _MOST_MARKS:
                 self._marks, self._interval_ns = self._marks[::2], 2 * self._interval_ns
             self._due_ns = now_ns + self._interval_ns
-            self._marks.append(noise.Mark(step, _queued_ns(self._stepping_thread), _yardstick_ns()))
+            self._marks.append(noise.Mark(step, procfs.run_queue_ns(self._stepping_thread), _yardstick_ns()))
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        self._flushes += 1
-        if self._first and (final or self._flushes % _FLUSHES_PER_SNAPSHOT == 0):
-            found = _between(self._first, _read(), self._stepping_thread, self._marks.copy())
-            folder.write_snapshot(noise.SNAPSHOT, found)
+        if self._first:
+            self._snapshots.save_if_due(folder, final)
+
+    def _snapshot(self) -> noise.Noise:
+        assert self._first
+        return _between(self._first, _read(), self._stepping_thread, self._marks.copy())
 
 
 def _yardstick_ns() -> int:
@@ -73,11 +75,6 @@ def _yardstick_ns() -> int:
     started_ns = time.perf_counter_ns()
     sum(_YARDSTICK)
     return time.perf_counter_ns() - started_ns
-
-
-def _queued_ns(thread: int) -> int | None:
-    found = procfs.numbers(b"/proc/self/task/%d/schedstat" % thread)
-    return found[1] if found and found[0] else None
 
 
 def _between(first: _Reading, last: _Reading, stepping_thread: int, marks: list[noise.Mark]) -> noise.Noise:
@@ -105,7 +102,7 @@ def _read() -> _Reading:
     queued_ns = {}
     with contextlib.suppress(OSError):
         for thread in map(int, os.listdir("/proc/self/task")[:_MOST_THREADS]):
-            if (found_ns := _queued_ns(thread)) is not None:
+            if (found_ns := procfs.run_queue_ns(thread)) is not None:
                 queued_ns[thread] = found_ns
     return _Reading(time.perf_counter_ns(), queued_ns, _ticks())
 

@@ -15,6 +15,7 @@ from envprof.capture import phases, user_code
 from envprof.capture.compat.interpreter import current_frames, stack_of
 from envprof.capture.ledger import StepLedger
 from envprof.capture.observer import Observer
+from envprof.capture.snapshots import Snapshots
 from envprof.store import samples, steps
 from envprof.store.folder import ProcessFolder
 
@@ -26,7 +27,6 @@ _MOST_SLOW_STEPS = 256
 _STACKS_PER_SLOW_STEP = 6
 _LONG_STEP_NS = 20_000_000
 _LONG_PAUSE_NS = 5_000_000
-_SNAPSHOT_SHARE = 0.0003  # of wall time, at most
 
 _Step = tuple[int, int]  # numbering, index
 _Times = dict[tuple[int, int], list[int]]  # stack, phase -> samples, nanoseconds
@@ -45,7 +45,7 @@ class Sampler(Observer):
         self._by_step: dict[_Step, _Times] = {}
         self._by_kind: dict[samples.StepKind, _Times] = {}
         self._recent_ns = np.empty(0, np.int64)
-        self._next_snapshot_s = 0.0
+        self._snapshots = Snapshots(samples.SNAPSHOT, self._snapshot)
         self._numbering = 0
         self._slow_steps: list[tuple[int, int, list[samples.StackTime]]] = []  # a heap by duration
         self._gc_ns = 0
@@ -100,11 +100,7 @@ class Sampler(Observer):
             _add(self._by_step.setdefault(step, {}), (stack, phase), 1, elapsed_ns)
         if len(rows):
             self._file_ended_steps(rows)
-        started_s = time.monotonic()
-        if final or started_s >= self._next_snapshot_s:
-            cpu_s = time.thread_time()
-            folder.write_snapshot(samples.SNAPSHOT, self._snapshot())
-            self._next_snapshot_s = started_s + (time.thread_time() - cpu_s) / _SNAPSHOT_SHARE
+        self._snapshots.save_if_due(folder, final)
 
     def _file_ended_steps(self, rows: steps.Rows) -> None:
         ordinary_ns = rows["duration_ns"][rows["flags"] == 0]

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
+import functools
+import weakref
+from collections.abc import Callable, Sequence
 
 from torch.utils.data import DataLoader
 
 from envprof.capture.compat import causes as compat
-from envprof.capture.compat.dynamo import skipped
 from envprof.capture.ledger import StepLedger
-from envprof.capture.observer import Observer
+from envprof.capture.observer import Fetches, Observer
 from envprof.capture.phases import DATA
+from envprof.capture.snapshots import Snapshots
 from envprof.store import causes, steps
 from envprof.store.folder import ProcessFolder
 
 _MOST_LOADERS = 32
 _MOST_EPOCHS = 2048
-_EARLY_FLUSHES = 10
-_FLUSHES_PER_SNAPSHOT = 10
+_NO_FETCHES = Fetches(object, lambda steps: None)  # its iterator is never the job's
 
 
 class LoaderUse(Observer):
@@ -27,9 +28,8 @@ class LoaderUse(Observer):
         self.before_workers: Callable[[], None] = lambda: None
         self.latest: causes.Loader | None = None
         self._ledger = ledger
-        self._flushes = 0
-        self._iterator: tuple[int, type] | None = None  # a new loader can get a freed iterator's id
-        self.fetching_again = self._count_fetch
+        self._snapshots = Snapshots(causes.LOADERS, self._snapshot)
+        self.fetches = _NO_FETCHES
         self._by_settings: dict[tuple[object, ...], causes.Loader] = {}
         self._by_dataset: dict[int, causes.Loader] = {}
         self._last_steps: dict[int, int | None] = {}
@@ -41,24 +41,20 @@ class LoaderUse(Observer):
     def entered(self, phase: int, subject: object) -> None:
         step = self._ledger.step
         if isinstance(subject, DataLoader):
-            self._iterator = None
+            self.fetches = _NO_FETCHES
             self._note_loader(vars(subject))
             if step and (not self._epoch_steps or self._epoch_steps[-1] != step):
                 self._epoch_steps.append(step)
         elif loader := self._by_dataset.get(id(compat.dataset_of(subject)), self.latest):
-            self.latest, self._iterator = loader, (id(subject), type(subject))
-            self._count_fetch(subject)
+            self.latest = loader
+            self.fetches = Fetches(weakref.ref(subject), functools.partial(self._count_fetches, loader))
+            self._count_fetches(loader, [step])
 
-    @skipped
-    def _count_fetch(self, iterator: object) -> bool:
-        """False if it is not the iterator of the last fetch."""
-        loader, step = self.latest, self._ledger.step
-        if loader is None or (id(iterator), type(iterator)) != self._iterator:
-            return False
-        loader.fetches += 1
-        loader.steps += self._last_steps.get(id(loader), -1) != step
-        self._last_steps[id(loader)] = step
-        return True
+    def _count_fetches(self, loader: causes.Loader, in_steps: Sequence[int | None]) -> None:
+        if in_steps:
+            loader.fetches += len(in_steps)
+            loader.steps += len(set(in_steps) - {self._last_steps.get(id(loader), -1)})
+            self._last_steps[id(loader)] = in_steps[-1]
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
         self.starting_workers = False
@@ -84,10 +80,8 @@ class LoaderUse(Observer):
             self.latest = self._by_dataset[id(dataset)] = self._by_settings.setdefault(key, loader)
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        self._flushes += bool(len(rows))
-        due = self._flushes <= _EARLY_FLUSHES or self._flushes % _FLUSHES_PER_SNAPSHOT == 0
-        if self._by_settings and (final or (len(rows) and due)):
-            found = causes.Loaders(
-                loaders=list(self._by_settings.values()), epoch_steps=list(self._epoch_steps)
-            )
-            folder.write_snapshot(causes.LOADERS, found)
+        if self._by_settings and (final or len(rows)):
+            self._snapshots.save_if_due(folder, final)
+
+    def _snapshot(self) -> causes.Loaders:
+        return causes.Loaders(loaders=list(self._by_settings.values()), epoch_steps=list(self._epoch_steps))

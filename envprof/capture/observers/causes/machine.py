@@ -15,14 +15,13 @@ from envprof.capture.compat import machine, names
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
 from envprof.capture.observers.causes.cgroups import Cgroups
+from envprof.capture.snapshots import Snapshots
 from envprof.store import causes, steps
 from envprof.store.folder import ProcessFolder
 
 _READING_INTERVAL_NS = 20_000_000  # so every step that could be a stall ends with a reading
 _LONG_QUEUE_NS = 10_000_000
 _MOST_LONG_QUEUES = 1024
-_EARLY_FLUSHES = 10
-_FLUSHES_PER_SNAPSHOT = 10
 
 
 class MachineLoad(Observer):
@@ -38,7 +37,7 @@ class MachineLoad(Observer):
         self._device: object = None
         self._cgroups: Cgroups | None = None
         self._first_periods: tuple[int, int] | None = None
-        self._flushes = 0
+        self._snapshots = Snapshots(causes.MACHINE, self._snapshot)
 
     def step_began(self, step: int | None) -> None:
         if not step:
@@ -61,11 +60,8 @@ class MachineLoad(Observer):
         self._read_ns, self._last = now_ns, None if total_ns is None else (thread, total_ns)
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        if self._threads is None:
-            return
-        self._flushes += 1
-        if final or self._flushes <= _EARLY_FLUSHES or self._flushes % _FLUSHES_PER_SNAPSHOT == 0:
-            folder.write_snapshot(causes.MACHINE, self._snapshot())
+        if self._threads is not None:
+            self._snapshots.save_if_due(folder, final)
 
     def _snapshot(self) -> causes.Machine:
         cgroups = self._cgroups = self._cgroups or Cgroups()

@@ -14,10 +14,12 @@ _MOST_BYTES = 256
 _libc = ctypes.PyDLL(None) if sys.platform == "linux" else None
 
 
-def run_queue_ns() -> int | None:
-    """How long this thread has been ready to run but had no core."""
+def run_queue_ns(native_id: int | None = None) -> int | None:
+    """How long this thread, or the one given, has been ready to run but had no core."""
     # Time on a core, time in the queue, and turns; all 0 if the kernel does not count them.
-    found = numbers(b"/proc/thread-self/schedstat")
+    found = numbers(
+        b"/proc/self/task/%d/schedstat" % native_id if native_id else b"/proc/thread-self/schedstat"
+    )
     return found[1] if found and found[0] else None
 
 

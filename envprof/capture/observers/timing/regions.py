@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from envprof.capture.observer import Observer
 from envprof.capture.observers.timing.phase_visits import PhaseVisits
 from envprof.capture.phases import OWN, current
+from envprof.capture.snapshots import Snapshots
 from envprof.messages import Message
 from envprof.store import steps, timing
 from envprof.store.folder import ProcessFolder
@@ -24,7 +25,6 @@ MOST_NAME_CHARS = 200
 FURTHER_NAMES = "(further regions)"
 _MOST_OPEN = 10_000
 _MOST_VISITS = 10_000
-_SNAPSHOT_SHARE = 0.0003  # of wall time, at most
 
 
 class _Totals:
@@ -71,13 +71,14 @@ class Regions(Observer):
         self._step = 0
         # When step 1 and the latest step began, on a clock that stands still while windows are saved.
         self._first_ns = self._latest_ns = 0
-        self._next_snapshot_s = 0.0
+        self._snapshots = Snapshots(timing.REGIONS, self._snapshot)
 
     def next_step(self, step: int) -> float:
         return math.inf
 
     def _catch_up(self) -> None:
         """With the steps that have passed unannounced. No window was saved in them."""
+        self._recording.cruising.catch_up()
         ledger = self._recording.ledger
         step, began = ledger.step, ledger.began
         if began and step and step > self._step > 0:
@@ -140,11 +141,7 @@ class Regions(Observer):
         if getattr(getattr(api, "compiled_code", None), "called_step", False):
             text = "envprof.step() does nothing inside compiled code; call it outside the compiled function."
             self._recording.tell(Message("step-compiled", text))
-        started_s = time.monotonic()
-        if final or started_s >= self._next_snapshot_s:
-            cpu_s = time.thread_time()
-            folder.write_snapshot(timing.REGIONS, self._snapshot())
-            self._next_snapshot_s = started_s + (time.thread_time() - cpu_s) / _SNAPSHOT_SHARE
+        self._snapshots.save_if_due(folder, final)
 
     def _snapshot(self) -> timing.Regions:
         self._catch_up()
