@@ -19,6 +19,7 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -262,6 +263,7 @@ def judge(folder):
 
     titles = ("Machine", "Change", "Planted", "Pairs", "Failed", "Cause named", "Undecided", "Passed")
     print(f"| {' | '.join(titles)} | Median estimate |\n|---|---|{'--:|' * 7}")
+    remarks = []
     for condition in (name for name in CONDITIONS if (folder / name).exists()):
         sizes = json.loads((folder / condition / "planted.json").read_text())
         for kind in ("identical", *sizes[0]):
@@ -274,6 +276,10 @@ def judge(folder):
                 estimate = f"{statistics.median(each.change.estimate for each in found):+.1%}"
                 counts = (len(found), gates["failed"], named, gates["undecided"], gates["passed"])
                 print(f"| {' | '.join(map(str, (condition, kind, planted, *counts, estimate)))} |")
+                if kind == "identical":
+                    spread = statistics.pstdev(math.log1p(each.measured_change) for each in found)
+                    remarks.append(f"{condition}: identical runs' mean steps differ by {spread:.0%} (one SD)")
+    print("", *remarks, sep="\n")
 
 
 def main():
