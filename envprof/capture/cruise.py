@@ -17,7 +17,7 @@ from time import perf_counter_ns, process_time_ns, thread_time_ns
 
 from envprof.capture.compat.dynamo import skipped
 from envprof.capture.ledger import Mark, StepLedger
-from envprof.capture.phases import DATA, OPTIMIZER, OTHER, VISIT_SHIFT, ThreadClock
+from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, OTHER, VISIT_SHIFT, ThreadClock
 from envprof.store.steps import pack_row
 
 BEFORE_CLOSURE = -1  # on the tape, a part of the optimizer's phase that does not end it
@@ -114,6 +114,8 @@ class Cruise:
                 visited(visit_ns << VISIT_SHIFT | phase)
                 if phase == DATA:
                     fetched_in.append(step)
+                elif phase == FORWARD:
+                    self.thread.model_calls += 1
                 continue
             _, data_ns, forward_ns, backward_ns, optimizer_ns, _ = map(sub, totals_ns, had_ns)
             had_clocks_ns, clocks_ns = clocks_ns, [*islice(numbers, 4)]

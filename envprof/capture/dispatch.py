@@ -97,6 +97,7 @@ def enter(phase: int, subject: object) -> _Token | None:
                 return _enter_nested_module(thread, subject, active)
             if torch.compiler.is_compiling():  # torch.export runs the model on stand-ins
                 return None
+            thread.model_calls += 1
             thread.no_grad_calls += not is_grad_enabled()
         elif phase == DATA and thread.phase == DATA:
             return None
@@ -289,8 +290,8 @@ def _is_housekeeping(thread: threading.Thread) -> bool:
     return thread.daemon and code is not None and user_code.is_library(code.co_filename)
 
 
-def _thread_ending(_: object) -> None:
+def thread_ending() -> None:
     each(Recording.release_window, also_failed=True)
 
 
-HOOKS = hooks.Hooks(enter, leave, _optimizer_built, _job_profiler_starting, _thread_starting, _thread_ending)
+HOOKS = hooks.Hooks(enter, leave, _optimizer_built, _job_profiler_starting, _thread_starting)

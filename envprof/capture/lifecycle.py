@@ -34,7 +34,9 @@ def start(options: Options, identity: Identity, schedule: Callable[[int], Action
     """Only the newest recording opens windows; all of them time steps."""
     install_hooks()
     dispatch.each(Recording.pause_windows, also_failed=True)
-    recording = Recording(options, identity, dispatch.main_thread_poll.request, schedule)
+    recording = Recording(
+        options, identity, dispatch.main_thread_poll.request, dispatch.thread_ending, schedule
+    )
     _set_recordings((*dispatch.recordings, recording))
     _apply(recording, lambda recording, _: recording.start())
     return recording

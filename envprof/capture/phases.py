@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class ThreadClock:
         "cruise",
         "has_closure",
         "ident",
+        "model_calls",
         "no_grad_calls",
         "optimizer_depth",
         "phase",
@@ -41,6 +43,7 @@ class ThreadClock:
         self.phase = OTHER
         self.since_ns = 0
         self.totals_ns = [0] * len(NAMES)
+        self.model_calls = 0
         self.no_grad_calls = 0
         self.has_closure = False  # the last backward pass ran inside an optimizer's step
         self.optimizer_depth = 0
@@ -58,12 +61,30 @@ class ThreadClock:
         return previous
 
 
+class _Ending:
+    """Python drops a thread's locals on that thread, as its last act, however the thread was started."""
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._thread, self._callback = current.thread, callback
+
+    def __del__(self, get_ident: Callable[[], int] = threading.get_ident) -> None:
+        if self._thread.ident == get_ident():  # else the process is ending, or has forked
+            current.thread = self._thread
+            self._callback()
+
+
+def at_end_of_thread(callback: Callable[[], None]) -> None:
+    """Only a thread's first callback counts."""
+    current.ending = current.ending or _Ending(callback)
+
+
 def _new_clock(local: _Current) -> None:
     local.thread = ThreadClock(threading.get_ident())
 
 
 class _Current(threading.local):
     thread: ThreadClock
+    ending: _Ending | None = None
     __init__ = _new_clock
 
 

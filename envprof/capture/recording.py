@@ -44,6 +44,7 @@ class Recording:
         options: Options,
         identity: Identity,
         ask_main_thread: Callable[[], None],
+        thread_ending: Callable[[], None],
         custom_schedule: Callable[[int], Action] | None = None,
     ) -> None:
         self.options = options
@@ -67,7 +68,7 @@ class Recording:
         self.rule = StepRule(options.step_source, self.ledger, _has_parameters)
         self.writer = Writer(lambda: identity.make_folder(options), self._take_rows, self.fail, identity.tend)
         self.ticker = Background(self._tick)
-        self._host = WindowHost(self)
+        self._host = WindowHost(self, thread_ending)
         self.plan = _plan(options, custom_schedule)
         self.recorder = make_recorder(self)
         self.windows = self.recorder and Windows(
@@ -153,6 +154,8 @@ class Recording:
                 windows.give_way()
             if takes_kineto and not self._await_close(_GIVE_WAY_S):
                 windows.give_up()
+                if self.recorder:
+                    self.recorder.abandon()
 
     def interrupt_window(self, thread: ThreadClock) -> None:
         if self.windows and self._host.owner is thread:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from envprof.capture import phases
@@ -22,10 +23,11 @@ _SAVE_WAIT_S = 0.25
 
 
 class WindowHost:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, thread_ending: Callable[[], None]) -> None:
         self.main_thread = threading.main_thread().ident or 0
         self.owner: phases.ThreadClock | None = None  # of the open window
         self._recording = recording
+        self._thread_ending = thread_ending
 
     def thread(self) -> int:
         return threading.get_ident()
@@ -48,6 +50,8 @@ class WindowHost:
 
     def opened(self, part: Part) -> None:
         self.owner = phases.current.thread
+        if part.thread != self.main_thread:  # a thread that ends with its window open can crash the job
+            phases.at_end_of_thread(self._thread_ending)
         self._recording.ledger.flags |= steps.RECORDED
         for opened in listeners(self._recording.observers, "window_opened"):
             opened(part.name, part.wanted.kind)

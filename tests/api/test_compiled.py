@@ -49,7 +49,8 @@ def nested(x):
 def many():
     for power in range(10):
         scope = {}
-        exec(f"def power_{power}(x): return x ** {power + 2}", scope)
+        source = f"def power_{power}(x): return x ** {power + 2}"
+        exec(compile(source, __file__, "exec"), scope)  # torch 2.6 gives those with no file one cache
         yield decorated("many")(scope[f"power_{power}"])
 
 graphs = []

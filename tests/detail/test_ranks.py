@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import torch
 
 from envprof.analysis.load import load_summary
 from envprof.report import csv, html, markdown, text
@@ -10,6 +11,8 @@ from tests.detail.common import ALL, keyed, overlapping
 from tests.jobs import QUICK_OPTIMIZER, Jobs
 
 pytestmark = pytest.mark.xdist_group("detail-ranks")
+OLD_TORCH = torch.__version__ < "2.8"
+needs_new_torch = pytest.mark.skipif(OLD_TORCH, reason="FSDP2 needs a GPU, and gloo has no flight recorder")
 
 START = (
     """
@@ -37,7 +40,10 @@ def replicated_step():
         work.wait()
     dist.all_gather([torch.ones(7), torch.ones(7)], torch.ones(7), group=data)
     dist.broadcast(torch.ones(3, dtype=torch.int64), 0, group=data)
-    dist.reduce_scatter(torch.ones(6), [torch.ones(6), torch.ones(6)], group=data)
+    if torch.__version__ >= "2.8":
+        dist.reduce_scatter(torch.ones(6), [torch.ones(6), torch.ones(6)], group=data)
+    else:  # gloo has only this form
+        dist.reduce_scatter_tensor(torch.ones(6), torch.ones(12), group=data)
     (dist.send if rank else dist.recv)(torch.ones(5, dtype=torch.bfloat16), 1 - rank)
     dist.barrier(group=data)
 """
@@ -50,8 +56,9 @@ class Split(nn.Sequential): pass
 
 sharded = nn.Sequential(nn.Linear(8, 16), nn.Linear(16, 4))
 mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("dp",))
-fully_shard(sharded[0], mesh=mesh)
-fully_shard(sharded, mesh=mesh)
+if torch.__version__ >= "2.8":
+    fully_shard(sharded[0], mesh=mesh)
+    fully_shard(sharded, mesh=mesh)
 split = Split(nn.Linear(4, 6, bias=False), nn.Linear(6, 4, bias=False))
 plan = {"0": ColwiseParallel(), "1": RowwiseParallel()}
 parallelize_module(split, init_device_mesh("cpu", (2,), mesh_dim_names=("tp",)), plan)
@@ -90,6 +97,12 @@ def amounts(process, *groups):
     return {key: (row["calls"], row["size_bytes"]) for key, row in rows.items() if key[1] in groups}
 
 
+def test_a_collective_has_its_calls_and_bytes_even_if_its_group_is_unknown(run):
+    group = None if OLD_TORCH else "1"
+    assert amounts(run.rebuilt()["processes"][0], group)["broadcast", group] == (3, 3 * 3 * 8)
+
+
+@needs_new_torch
 @pytest.mark.parametrize("rank", [0, 1])
 def test_each_collective_has_its_calls_bytes_time_and_group(run, rank):
     process = run.rebuilt()["processes"][rank]
@@ -131,6 +144,7 @@ def test_async_ranges_nest_in_the_saved_trace(run):
             assert overlapping(run.trace(window)["traceEvents"]) == []
 
 
+@needs_new_torch
 def test_the_layout_of_sharded_models(run):
     for process in run.rebuilt()["processes"]:
         found = process["detail"]["parallelism"]
@@ -151,6 +165,7 @@ def test_the_layout_of_sharded_models(run):
         ]
 
 
+@needs_new_torch
 def test_the_collectives_of_sharded_models(run):
     for process in run.rebuilt()["processes"]:
         assert amounts(process, "0") == {
@@ -162,6 +177,7 @@ def test_the_collectives_of_sharded_models(run):
         }
 
 
+@needs_new_torch
 @pytest.mark.parametrize("report", [text, csv, markdown, html])
 def test_every_report_shows_them(run, report):
     shown = report.render(load_summary([run.run_path]))

@@ -90,8 +90,24 @@ def test_training_on_another_thread(both, options):
     assert process["windows"][-1]["thread"] == "trainer"
 
 
-def test_a_thread_that_ends_inside_its_window(both):
-    process = both(TRAINING, "threading.Thread(target=train, args=(4,)).start()").process
+RAW_THREAD = """
+import _thread
+def work():
+    global task
+    train(4)
+    task = f"/proc/self/task/{threading.get_native_id()}"
+task = "/"
+_thread.start_new_thread(work, ())
+while os.path.exists(task):
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize(
+    "script", ["threading.Thread(target=train, args=(4,)).start()", RAW_THREAD], ids=["threading", "raw"]
+)
+def test_a_thread_that_ends_inside_its_window(both, script):
+    process = both(TRAINING, script).process
     assert calls(process, "aten::addmm") == 4
 
 

@@ -101,10 +101,12 @@ def test_warnings_point_at_the_same_lines(both):
         len(loader)
         for _ in loader:
             pass
-    warnings.showwarning = lambda message, category, file, line, *rest: print(file, line)
+    warnings.showwarning = lambda message, category, file, line, *rest: print(str(message)[:7], file, line)
     main()
     """
-    assert both(TRAINING, script).stdout.count("job.py") == 4
+    *levels, loader = both(TRAINING, script).stdout.splitlines()
+    assert ["job.py" in line for line in levels] == [True, False, False, True, True]
+    assert loader.startswith("Length")  # its line depends on torch's version
 
 
 def test_chdir(both):

@@ -26,7 +26,6 @@ class Hooks:
     optimizer_built: Callable[[object], None]
     job_profiler_starting: Callable[[bool], None]  # told whether it takes Kineto over
     thread_starting: Callable[[threading.Thread], None]
-    thread_ending: Callable[[threading.Thread], None]
 
 
 def install(hooks: Hooks) -> Patches:
@@ -52,8 +51,6 @@ def install(hooks: Hooks) -> Patches:
     if names.has("safe-windows"):
         _hook_job_profilers(patches, hooks)
         patches.wrap(threading.Thread, "start", _announce(hooks.thread_starting))
-        if hasattr(threading.Thread, "_delete"):  # the last thing that a thread runs
-            patches.wrap(threading.Thread, "_delete", _announce(hooks.thread_ending))
     return patches
 
 

@@ -115,6 +115,13 @@ def stack_of(thread: int) -> list[tuple[str, int | None, str]]:
     return _at_once(map(_place, _with_callers(innermost)))
 
 
+def tracing_can_undo_writes(is_users: Callable[[str], bool]) -> bool:
+    """Whether another thread runs the user's code, which may set variables that a traced frame shares."""
+    # COMPAT: Python 3.10 writes a traced frame's variables back.
+    others = list(current_frames()) if sys.version_info < (3, 11) else []
+    return any(is_users(file) for stack in map(stack_of, others) for file, _, _ in stack)
+
+
 def uncaught_exception() -> BaseException | None:
     """The exception that is ending the process. Test runners and shells leave theirs in `sys` too."""
     error: BaseException | None = getattr(sys, "last_value", None)

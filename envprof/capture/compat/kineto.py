@@ -62,9 +62,17 @@ def events_so_far() -> int | None:
     return None if counter is None else counter.value * _BLOCK_EVENTS
 
 
-def autograd_nodes_so_far() -> int:
-    count: int = _autograd._get_sequence_nr()
-    return count
+class BackwardForecast:
+    """Goes by the autograd nodes that this thread has made since it was last asked."""
+
+    _EVENTS_PER_NODE = 6
+
+    def __init__(self) -> None:
+        self._nodes: int = _autograd._get_sequence_nr()
+
+    def next_events(self) -> int:
+        before, self._nodes = self._nodes, _autograd._get_sequence_nr()
+        return (self._nodes - before) * self._EVENTS_PER_NODE
 
 
 def job_profiler_active(*, ours_is_open: bool) -> bool:
@@ -135,6 +143,14 @@ class Session:
     def stop(self) -> Any:
         """Returns torch's result object, with `events()` and `save(path)`."""
         return _autograd._disable_profiler()
+
+    def abandon(self) -> None:
+        """On another thread, which is about to prepare a profiler of the job's."""
+        try:
+            _autograd._prepare_profiler(*self._arguments)
+        except RuntimeError:  # COMPAT: Kineto in torch 2.6 cancels a trace by stopping this thread's session
+            _autograd._enable_profiler(*self._arguments)
+            _autograd._disable_profiler()
 
     def stop_orphaned(self) -> None:
         """Stops after another profiler has taken Kineto over. A plain stop would be a segfault."""

@@ -59,6 +59,10 @@ class AscendRecorder(DeviceRecorder):
     def has_events(self) -> bool:
         return self._scratch is not None or super().has_events()
 
+    def abandon(self) -> None:
+        if self._scratch is None:
+            super().abandon()
+
     def events_in_backward(self) -> int:
         return super().events_in_backward() if self._scratch is None else 0
 

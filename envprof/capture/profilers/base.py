@@ -43,6 +43,9 @@ class Recorder(abc.ABC):
         """Whether the job is known to have run something in the open window."""
         return False
 
+    def abandon(self) -> None:  # noqa: B027 (optional)
+        """Makes way for the job's profiler on this thread, since the window's own thread does not answer."""
+
     def events_in_backward(self) -> int:
         """About how many events the backward pass that is starting will add."""
         return 0

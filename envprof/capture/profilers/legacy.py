@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 # A range is two events of about 450 bytes, and stopping copies them twice.
 _CAPACITY_EVENTS = 80_000
-_EVENTS_PER_AUTOGRAD_NODE = 6
 
 
 class LegacyRecorder(ObservingRecorder):
@@ -36,7 +35,7 @@ class LegacyRecorder(ObservingRecorder):
     def start(self) -> None:
         options = self._options
         self._ranges_before = legacy.ranges_so_far() or 0
-        self._nodes_before = kineto.autograd_nodes_so_far()
+        self._backward = kineto.BackwardForecast()
         self._events = self._own_events = 0
         self._native_thread = threading.get_native_id()
         self._started_ns = time.time_ns()
@@ -64,8 +63,7 @@ class LegacyRecorder(ObservingRecorder):
         return self._events > self._own_events
 
     def events_in_backward(self) -> int:
-        before, self._nodes_before = self._nodes_before, kineto.autograd_nodes_so_far()
-        return (self._nodes_before - before) * _EVENTS_PER_AUTOGRAD_NODE
+        return self._backward.next_events()
 
     def stop(self) -> None:
         try:

@@ -18,7 +18,6 @@ from envprof.tracefile.write import finish_trace
 # Stopping takes about 1.6 kB an event, so this many peak near 240 MB.
 _CAPACITY_EVENTS = 150_000
 _BYTES_PER_EVENT = 300
-_EVENTS_PER_AUTOGRAD_NODE = 6
 _ASSUMED_EVENTS_PER_S = 200_000.0
 _END_MARK = "envprof: end of window"
 
@@ -51,7 +50,7 @@ class KinetoRecorder(Recorder):
         # Without operators, torch's count says nothing of how many kernels there are.
         counted = options.enable_cpu_profiling or not with_device
         self._events_before = kineto.events_so_far() if counted else None
-        self._nodes_before = kineto.autograd_nodes_so_far()
+        self._backward = kineto.BackwardForecast()
         self._own_events = 0
         self._open_ranges = ranges.OpenRanges()
         try:
@@ -78,8 +77,7 @@ class KinetoRecorder(Recorder):
         return self._events_before is not None and self.events() > 0
 
     def events_in_backward(self) -> int:
-        before, self._nodes_before = self._nodes_before, kineto.autograd_nodes_so_far()
-        return (self._nodes_before - before) * _EVENTS_PER_AUTOGRAD_NODE
+        return self._backward.next_events()
 
     def stop(self) -> None:
         try:
@@ -91,6 +89,9 @@ class KinetoRecorder(Recorder):
         finally:
             self._elapsed_s = time.monotonic() - self._started_s
             self._result = self._session.stop()
+
+    def abandon(self) -> None:
+        self._session.abandon()
 
     def discard(self, *, orphaned: bool) -> None:
         try:

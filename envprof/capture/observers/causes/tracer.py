@@ -19,7 +19,7 @@ import torch
 from envprof.capture import phases, user_code
 from envprof.capture.compat.causes import COMPILED_CALL_FILE
 from envprof.capture.compat.dynamo import set_eval_frame, skipped
-from envprof.capture.compat.interpreter import outwards, raised_by_signal_handler
+from envprof.capture.compat.interpreter import outwards, raised_by_signal_handler, tracing_can_undo_writes
 from envprof.capture.observers.causes import frames, kept
 from envprof.store import causes, samples
 
@@ -60,8 +60,7 @@ def is_free() -> bool:
         return False
     if monitoring := getattr(sys, "monitoring", None):
         return not any(monitoring.get_tool(tool) for tool in range(6))
-    # COMPAT: Python 3.10 writes a traced frame's variables back, undoing what another thread set meanwhile.
-    return sys.version_info >= (3, 11) or threading.active_count() == 1
+    return not tracing_can_undo_writes(frames.is_users)
 
 
 class Tracer:

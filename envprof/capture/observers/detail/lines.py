@@ -78,8 +78,7 @@ class LineRanges(Observer):
                 self._wanted_on = None
                 self._tell("the job has its own tracer, such as a debugger or coverage; run it without")
             return
-        if sys.version_info < (3, 11) and self._others_run_user_code():
-            # COMPAT: Python 3.10 writes a traced frame's variables back, undoing another thread's writes.
+        if interpreter.tracing_can_undo_writes(self._follows):
             self._wanted_on = None
             self._tell("tracing is not safe beside the job's other threads before Python 3.11")
             return
@@ -102,10 +101,6 @@ class LineRanges(Observer):
         self._names.clear()
         self._runs.clear()
         self._is_users.clear()
-
-    def _others_run_user_code(self) -> bool:
-        stacks = map(interpreter.stack_of, list(interpreter.current_frames()))
-        return any(self._follows(file) for stack in stacks for file, _, _ in stack)
 
     def _follows(self, filename: str) -> bool:
         if (known := self._is_users.get(filename)) is None:
