@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 
 from envprof.capture import dispatch, phases
-from envprof.capture.compat import hooks
+from envprof.capture.compat import hooks, interpreter
 from envprof.capture.compat.dynamo import unseen
 from envprof.capture.compat.patches import Patches
 from envprof.capture.identity import Identity
@@ -89,15 +89,22 @@ def _before_fork() -> None:
     dispatch.each(pause, also_failed=True)
 
 
+def _start_threads(recording: Recording, _: ThreadClock) -> None:
+    recording.ticker.start()
+    recording.writer.background.start()
+
+
+_restart = interpreter.AfterFork(lambda: dispatch.each(_start_threads, also_failed=True))
+
+
 @unseen
 def _resume() -> None:
     def resume(recording: Recording, thread: ThreadClock) -> None:
-        recording.ticker.start()
-        recording.writer.background.start()
         if recording.windows and recording.windows.attention:
             recording.poll(thread)
 
     dispatch.each(resume, also_failed=True)
+    _restart.request()
 
 
 @unseen

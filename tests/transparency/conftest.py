@@ -6,12 +6,13 @@ import pytest
 # Freed memory is overwritten, so that using it crashes at once.
 PERTURB = {"MALLOC_PERTURB_": "165"}
 _OURS = re.compile(r"^envprof: .* \[[a-z-]+\]\n|^envprof: (?:.*\n)+?saved   .*\n", re.MULTILINE)
+_LOG_STAMP = re.compile(r"^W\d{4} [\d:.]+ \d+", re.MULTILINE)  # the time and process id in torch's log
 # Before Python 3.11 a wrapper cannot take itself out of a traceback.
 _WRAPPER_FRAME = re.compile(r'^  File ".*wrappers_like_importlib_bootstrap.py".*\n.*\n', re.MULTILINE)
 
 
 def _jobs_own(stderr):
-    stderr = _OURS.sub("", stderr)
+    stderr = _LOG_STAMP.sub("W", _OURS.sub("", stderr))
     return stderr if sys.version_info >= (3, 11) else _WRAPPER_FRAME.sub("", stderr)
 
 
@@ -24,7 +25,7 @@ def both(jobs):
         plain = jobs.run(*sources, options=False, **arguments)
         profiled = jobs.run(*sources, options=options, **arguments)
         assert profiled.stdout == plain.stdout
-        assert _jobs_own(profiled.stderr) == plain.stderr
+        assert _jobs_own(profiled.stderr) == _jobs_own(plain.stderr)
         return profiled
 
     return run

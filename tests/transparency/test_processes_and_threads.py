@@ -65,6 +65,23 @@ def test_a_child_that_raises_has_failed(both):
     assert statuses == ["finished", "failed"]
 
 
+def test_a_fork_finds_no_thread_of_ours_and_they_come_back(both):
+    script = """
+    import warnings
+    warnings.simplefilter("always")  # Python 3.12 and later warn of threads
+    os.register_at_fork(after_in_parent=lambda: sum(number for number in range(100)))
+    train(8)
+    for _ in range(3):
+        if not os.fork():
+            os._exit(0)
+        os.wait()
+    train(8)
+    time.sleep(2)
+    os._exit(0)
+    """
+    assert both(TRAINING, script).rebuilt()["processes"][0]["steps"]["count"] == 16
+
+
 def test_a_plain_fork_does_not_save_its_parents_recording(both):
     script = """
     def fork(step):

@@ -56,7 +56,9 @@ def test_copying_pickling_scripting_tracing_and_exporting(both):
             pickled = pickle.dumps((model, optimizer))
             print(b"envprof" in pickled, sorted(vars(model)), sorted(vars(optimizer)))
             print(copy.deepcopy(model)(x), pickle.loads(pickled)[0](x))
-            print(torch.jit.script(model)(x), torch.jit.script(Ranged()).code, torch.jit.trace(model, x)(x))
+            if hasattr(torch.jit, "script"):  # torch 2.16 has no TorchScript
+                print(torch.jit.script(model)(x), torch.jit.script(Ranged()).code)
+                print(torch.jit.trace(model, x)(x))
             print(torch.fx.symbolic_trace(model).graph)
             print(torch.export.export(model, (x,)).graph)
     train(8, during)

@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from envprof.capture.compat.dynamo import unseen
+from envprof.capture.user_code import OWN_FOLDER
 
 _T = TypeVar("_T")
 
@@ -46,6 +47,46 @@ class MainThreadCall:
         self.pending = False
         self._function()
         return False
+
+
+class AfterFork:
+    """Runs a function that starts threads, once the fork that is under way has returned to its caller.
+
+    Python 3.13 counts threads after the parent's hooks have run, and warns the job if it finds any.
+    """
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+        self._call = MainThreadCall(self._run_if_returned)
+        self._caller: tuple[FrameType, int] | None = None
+
+    def request(self) -> None:
+        """From a hook of `os.register_at_fork`."""
+        outside = (f for f in outwards(sys._getframe(1)) if not f.f_code.co_filename.startswith(OWN_FOLDER))
+        on_main = threading.get_ident() == threading.main_thread().ident
+        if on_main and sys.version_info >= (3, 12) and (caller := next(outside, None)):
+            self._caller = caller, caller.f_lasti
+            self._wait()
+        else:
+            self._function()
+
+    def _wait(self) -> None:
+        self._call.request()
+        if not self._call.pending:  # the interpreter's queue is full
+            self._run()
+
+    def _run_if_returned(self) -> None:
+        if self._caller:
+            caller, position = self._caller
+            # Above this frame are MainThreadCall's two, and then the one that was interrupted.
+            if caller.f_lasti == position and caller in outwards(sys._getframe(1))[3:]:
+                self._wait()
+            else:
+                self._run()
+
+    def _run(self) -> None:
+        self._caller = None
+        self._function()
 
 
 @contextlib.contextmanager

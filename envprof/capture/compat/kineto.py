@@ -68,11 +68,11 @@ class BackwardForecast:
     _EVENTS_PER_NODE = 6
 
     def __init__(self) -> None:
-        self._nodes: int = _autograd._get_sequence_nr()
+        self._nodes = _autograd._get_sequence_nr()
 
     def next_events(self) -> int:
         before, self._nodes = self._nodes, _autograd._get_sequence_nr()
-        return (self._nodes - before) * self._EVENTS_PER_NODE
+        return int(self._nodes - before) * self._EVENTS_PER_NODE
 
 
 def job_profiler_active(*, ours_is_open: bool) -> bool:

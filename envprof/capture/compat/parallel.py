@@ -26,6 +26,7 @@ class Issued(msgspec.Struct):
 
     time_created_ns: int
     process_group: list[str]  # name and description
+    is_p2p: bool = False  # only some versions record `send` and `recv`
 
 
 class _Flight(msgspec.Struct):
@@ -59,9 +60,10 @@ def recent_collectives() -> list[Issued]:
     if dump is None or not group_count():
         return []
     try:
-        return msgspec.json.decode(dump(True, False), type=_Flight).entries
+        entries = msgspec.json.decode(dump(True, False), type=_Flight).entries
     except (RuntimeError, TypeError, msgspec.DecodeError):
         return []
+    return [entry for entry in entries if not entry.is_p2p]
 
 
 def _is(value: object, module: str, name: str) -> bool:

@@ -12,7 +12,6 @@ import psutil
 from envprof.capture.ledger import Counters
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
-from envprof.capture.pace import EARLY_STEPS
 
 _TICKS_PER_READING = 5
 
@@ -31,7 +30,7 @@ class HostMemory(Observer):
         self._ticks += 1
 
     def step_began(self, step: int | None) -> None:
-        if step and step < EARLY_STEPS:  # so that a short run has enough readings to show a trend
+        if step:  # often at first, so that a short run has enough readings to show a trend
             self._read()
 
     def _read(self) -> None:

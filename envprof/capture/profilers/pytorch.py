@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import tempfile
 import time
@@ -115,7 +116,10 @@ class KinetoRecorder(Recorder):
         if len(survey.categories) < total:
             with tempfile.TemporaryDirectory(prefix="envprof-") as scratch:
                 raw = Path(scratch, "trace.json")
-                self._result.save(str(raw))
+                try:
+                    self._result.save(str(raw))
+                except RuntimeError as error:  # earlier versions leave a short file, and say nothing
+                    raise OSError(errno.EIO, str(error).rpartition(": ")[2], str(raw)) from None
                 self._result = None
                 _finish(capture, raw, survey, metadata, limit_bytes)
         self._result = None
