@@ -159,7 +159,7 @@ def steady(rounds):
     early, _, late = threads_share(step, 6), threads_share(step, 6), threads_share(step, 20)
     print(f"envprof's threads {late:.2%} of wall time, and {early:.2%} in the first seconds  (<= 0.5%)")
 
-    base, added, spread = compare(step, 2, rounds * 80)
+    base, added, spread = compare(step, 2, rounds * 200)
     print(f"hooks, long step  {added / base:.2%} +- {spread / base:.2%} of {base * 1e3:.1f} ms")
     print(f"all together      {added / base + late:.2%}  (< 1%)")
 
