@@ -163,7 +163,7 @@ def steady(rounds):
     print(f"hooks, long step  {added / base:.2%} +- {spread / base:.2%} of {base * 1e3:.1f} ms")
     print(f"all together      {added / base + late:.2%}  (< 1%)")
 
-    # With the sums that the sampling thread does for these steps.
+    # With the sums that the writing thread does for these steps.
     step = training(torch.nn.Linear(2, 2), torch.ones(1, 2))
     base, added, spread = compare(step, 40, rounds * 30, then=recording.cruising.catch_up)
     print(f"hooks, short step {added * 1e6:.0f} +- {spread * 1e6:.0f} us on {base * 1e6:.0f} us  (<= 50 us)")

@@ -12,7 +12,7 @@ _WRAPPER_FRAME = re.compile(r'^  File ".*wrappers_like_importlib_bootstrap.py".*
 
 
 def _jobs_own(stderr):
-    stderr = _LOG_STAMP.sub("W", _OURS.sub("", stderr))
+    stderr = _OURS.sub("", stderr)
     return stderr if sys.version_info >= (3, 11) else _WRAPPER_FRAME.sub("", stderr)
 
 
@@ -25,7 +25,7 @@ def both(jobs):
         plain = jobs.run(*sources, options=False, **arguments)
         profiled = jobs.run(*sources, options=options, **arguments)
         assert profiled.stdout == plain.stdout
-        assert _jobs_own(profiled.stderr) == _jobs_own(plain.stderr)
+        assert _LOG_STAMP.sub("W", _jobs_own(profiled.stderr)) == _LOG_STAMP.sub("W", plain.stderr)
         return profiled
 
     return run

@@ -23,6 +23,8 @@ _NO_FETCHES = Fetches(object, lambda steps: None)  # its iterator is never the j
 
 
 class LoaderUse(Observer):
+    fetches: Fetches
+
     def __init__(self, ledger: StepLedger) -> None:
         self.starting_workers = False  # a fork at this moment makes a DataLoader worker
         self.before_workers: Callable[[], None] = lambda: None
@@ -46,8 +48,9 @@ class LoaderUse(Observer):
             if step and (not self._epoch_steps or self._epoch_steps[-1] != step):
                 self._epoch_steps.append(step)
         elif loader := self._by_dataset.get(id(compat.dataset_of(subject)), self.latest):
-            self.latest = loader
-            self.fetches = Fetches(weakref.ref(subject), functools.partial(self._count_fetches, loader))
+            if loader is not self.latest or subject is not self.fetches.iterator():
+                self.latest = loader
+                self.fetches = Fetches(weakref.ref(subject), functools.partial(self._count_fetches, loader))
             self._count_fetches(loader, [step])
 
     def _count_fetches(self, loader: causes.Loader, in_steps: Sequence[int | None]) -> None:
