@@ -7,7 +7,6 @@ Every figure is the median difference within pairs that ran back to back, in alt
 
 import argparse
 import json
-import operator
 import os
 import statistics
 import subprocess
@@ -101,93 +100,15 @@ def whole_job(folder, rounds):
         )
 
 
-def steady(rounds):
-    """Runs inside a profiled job, and takes the hooks out and puts them back every few steps."""
-    import torch
-
-    from envprof.capture import dispatch, lifecycle
-
-    torch.set_num_threads(1)
-    (recording,) = dispatch.recordings
-
-    def compare(step, steps, pairs, then=int):
-        """Seconds a step without the hooks, what they add, and the 95% interval of that median."""
-        patched = [patch for patch in lifecycle._patches._made if callable(patch[2])]
-        seconds = {False: [], True: []}
-        for on in alternating([False, True], pairs):
-            for owner, name, original, wrapper in patched:
-                setattr(owner, name, wrapper if on else original)
-            step()  # the first after a switch is slow on both sides
-            began = time.perf_counter()
-            for _ in range(steps):
-                step()
-            then()
-            seconds[on].append((time.perf_counter() - began) / steps)
-        for owner, name, _, wrapper in patched:
-            setattr(owner, name, wrapper)
-        added = sorted(map(operator.sub, seconds[True], seconds[False]))
-        spread = (added[pairs // 2 + round(pairs**0.5)] - added[pairs // 2 - round(pairs**0.5)]) / 2
-        return statistics.median(seconds[False]), statistics.median(added), spread
-
-    def training(model, batch, warm_up=50):
-        optimizer = torch.optim.SGD(model.parameters(), lr=0)
-        batches = iter(torch.utils.data.DataLoader(range(10**9), collate_fn=lambda _: batch))
-
-        def step():
-            optimizer.zero_grad()
-            model(next(batches)).sum().backward()
-            optimizer.step()
-
-        for _ in range(warm_up):
-            step()
-        return step
-
-    def threads_share(step, seconds):
-        others_s, began = time.process_time() - time.thread_time(), time.perf_counter()
-        while time.perf_counter() - began < seconds:
-            step()
-        return (time.process_time() - time.thread_time() - others_s) / (time.perf_counter() - began)
-
-    model = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(8)])
-    rows = 256
-    for _ in range(3):
-        step, began = training(model, torch.ones(rows, 256), warm_up=10), time.perf_counter()
-        for _ in range(20):
-            step()
-        rows = round(rows * 0.01 * 20 / (time.perf_counter() - began))
-    step = training(model, torch.ones(rows, 256), warm_up=10)
-    early, _, late = threads_share(step, 6), threads_share(step, 6), threads_share(step, 20)
-    print(f"envprof's threads {late:.2%} of wall time, and {early:.2%} in the first seconds  (<= 0.5%)")
-
-    base, added, spread = compare(step, 2, rounds * 200)
-    print(f"hooks, long step  {added / base:.2%} +- {spread / base:.2%} of {base * 1e3:.1f} ms")
-    print(f"all together      {added / base + late:.2%}  (< 1%)")
-
-    # With the sums that the writing thread does for these steps.
-    step = training(torch.nn.Linear(2, 2), torch.ones(1, 2))
-    base, added, spread = compare(step, 40, rounds * 30, then=recording.cruising.catch_up)
-    print(f"hooks, short step {added * 1e6:.0f} +- {spread * 1e6:.0f} us on {base * 1e6:.0f} us  (<= 50 us)")
-
-    nested = torch.nn.Sequential(*[torch.nn.Identity() for _ in range(1000)])
-    base, added, spread = compare(lambda: nested(None), 3, rounds * 20)
-    print(f"module call       {added * 1e3:.2f} +- {spread * 1e3:.2f} us on {base * 1e3:.2f} us  (<= 1 us)")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--steady", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.steady:
-        steady(args.rounds)
-        return
     with tempfile.TemporaryDirectory() as folder:
         unset(folder, args.rounds)
         whole_job(folder, args.rounds)
-        print(
-            run([os.path.abspath(__file__), "--steady", f"--rounds={args.rounds}"], folder, profiled=True),
-            end="",
-        )
+        steady = Path(__file__).resolve().with_name("steady.py")
+        print(run([str(steady), str(args.rounds)], folder, profiled=True), end="")
 
 
 if __name__ == "__main__":

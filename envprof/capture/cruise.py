@@ -13,11 +13,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import sub
-from time import perf_counter_ns, process_time_ns, thread_time_ns
 
-from envprof.capture.compat.dynamo import skipped
+from envprof.capture.cpu_clocks import Clocks, CpuClocks
 from envprof.capture.ledger import Mark, StepLedger
-from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, OTHER, VISIT_SHIFT, ThreadClock
+from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, VISIT_SHIFT, ThreadClock
 from envprof.store.steps import pack_row
 
 BEFORE_CLOSURE = -1  # on the tape, a part of the optimizer's phase that does not end it
@@ -39,6 +38,8 @@ class Cruise:
     iterator: Callable[[], object]  # these two as in `Fetches`
     count_fetches: Callable[[Sequence[int | None]], None]
     requests: Sized  # for windows
+    cpu: CpuClocks
+    short_ns: int  # a step that is shorter may end without a reading of the CPU clocks
     step: int  # the first that has no row
     began: Mark
     # The step that reaches any of these ends the long way.
@@ -48,33 +49,14 @@ class Cruise:
     # Phase, start and end; after the optimizer's, four more clocks. It is flat, since tuples would bring the
     # job's next garbage collection forward.
     tape: list[int] = field(default_factory=list)
+    long_at_ns: int = field(init=False)  # when the step in progress is no longer short
     _totals_ns: list[int] = field(init=False)  # the thread's, as far as the tape has been read
 
     def __post_init__(self) -> None:
-        self._totals_ns = self.began.totals_ns.copy()
-
-    @skipped
-    def end_step(self, optimizer: object) -> bool:
-        """False if nothing was done. It calls only C, which keeps it out of dynamo's sight."""
-        now_ns, cpu_ns, all_cpu_ns = perf_counter_ns(), thread_time_ns(), process_time_ns()
-        thread, ledger = self.thread, self.ledger
-        # No call follows this one, so no other thread runs until the step has ended.
-        if optimizer is not self.lead() or thread.cruise is not self or self.requests:
-            return False
-        step, counters = (ledger.step or 0) + 1, ledger.counters
-        if step >= self.until_step or now_ns >= self.until_ns or now_ns - cpu_ns >= self.until_off_core_ns:
-            return False
-        self.tape += (
-            OPTIMIZER,
-            thread.since_ns,
-            now_ns,
-            cpu_ns,
-            all_cpu_ns,
-            counters.gc_ns,
-            counters.compile_ns,
-        )
-        ledger.step, thread.phase, thread.optimizer_depth = step, OTHER, 0
-        return True
+        began = self.began
+        self.long_at_ns = began.time_ns + self.short_ns
+        self._totals_ns = began.totals_ns.copy()
+        self.cpu.begin((began.time_ns, began.thread_cpu_ns, began.process_cpu_ns))
 
     def stop(self) -> None:
         with self.lock:
@@ -100,10 +82,9 @@ class Cruise:
                     self.thread.totals_ns[phase] += more_ns
 
     def _read(self, entries: list[int]) -> None:
-        ledger, counters, step, totals_ns = self.ledger, self.ledger.counters, self.step, self._totals_ns
-        memory = (counters.rss_bytes, counters.device_allocated_bytes, counters.device_reserved_bytes)
-        start_ns, _, had_ns, calls, *clocks_ns = self.began
-        numbers, visited, fetched_in = iter(entries), self.visits.append, []
+        totals_ns, optimizer_ns, step = self._totals_ns, self.began.totals_ns[OPTIMIZER], self.step
+        numbers, visited = iter(entries), self.visits.append
+        fetched_in, ends, clocks = [], [], []
         for phase, began_ns, ended_ns in zip(numbers, numbers, numbers, strict=True):
             visit_ns = ended_ns - began_ns
             if phase == BEFORE_CLOSURE:
@@ -117,13 +98,28 @@ class Cruise:
                 elif phase == FORWARD:
                     self.thread.model_calls += 1
                 continue
+            step += 1
+            visited(totals_ns[OPTIMIZER] - optimizer_ns << VISIT_SHIFT | OPTIMIZER)
+            visited(~step)
+            optimizer_ns = totals_ns[OPTIMIZER]
+            thread_cpu_ns, process_cpu_ns, gc_ns, compile_ns = islice(numbers, 4)
+            clocks.append((ended_ns, thread_cpu_ns, process_cpu_ns))
+            ends.append((totals_ns.copy(), gc_ns, compile_ns))
+        self.count_fetches(fetched_in)
+        self._add_rows(self.cpu.fill(clocks), ends)
+
+    def _add_rows(self, clocks: list[Clocks], ends: list[tuple[list[int], int, int]]) -> None:
+        ledger, counters = self.ledger, self.ledger.counters
+        memory = (counters.rss_bytes, counters.device_allocated_bytes, counters.device_reserved_bytes)
+        start_ns, _, had_ns, calls, *had_clocks_ns = self.began
+        for (ended_ns, *clocks_ns), (totals_ns, *counted_ns) in zip(clocks, ends, strict=True):
+            clocks_ns += counted_ns
             _, data_ns, forward_ns, backward_ns, optimizer_ns, _ = map(sub, totals_ns, had_ns)
-            had_clocks_ns, clocks_ns = clocks_ns, [*islice(numbers, 4)]
             row = pack_row(
                 ledger.numbering,
                 0,
-                step,
-                step,
+                self.step,
+                self.step,
                 1,
                 start_ns - ledger.started_ns,
                 ended_ns - start_ns,
@@ -135,10 +131,7 @@ class Cruise:
                 *memory,
             )
             ledger.rows.append(row)
-            step, start_ns, had_ns = step + 1, ended_ns, totals_ns.copy()
-            visited(optimizer_ns << VISIT_SHIFT | OPTIMIZER)
-            visited(~step)
-        self.count_fetches(fetched_in)
-        ledger.no_grad_history.extend([0] * (step - self.step))
-        self.began = ledger.began = Mark(start_ns, self.thread, had_ns, calls, *clocks_ns)
-        self.step = step
+            self.step += 1
+            start_ns, had_ns, had_clocks_ns = ended_ns, totals_ns, clocks_ns
+        ledger.no_grad_history.extend([0] * len(ends))
+        self.began = ledger.began = Mark(start_ns, self.thread, had_ns, calls, *had_clocks_ns)

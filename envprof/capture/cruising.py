@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+from envprof.capture.cpu_clocks import SHORT_NS, CpuClocks
 from envprof.capture.cruise import Cruise
 from envprof.capture.observer import Observer, listeners
 from envprof.capture.pace import EARLY_STEPS, Pace
@@ -14,14 +15,21 @@ from envprof.capture.phases import DATA, FORWARD, ThreadClock
 if TYPE_CHECKING:
     from envprof.capture.recording import Recording
 
+_FRUITLESS_IN_A_ROW = 4
+_STEPS_OF_REST = 32
+
 
 class Cruising:
     def __init__(self, recording: Recording, lock: AbstractContextManager[object], pace: Pace) -> None:
         self._recording = recording
         self._lock = lock
         self._pace = pace
+        self._cpu = CpuClocks()
         self._cruise: Cruise | None = None
         self._fetch_counter: Observer | None = None
+        self._first_step = 0
+        # Where every step has something unusual, a cruise would only add to the cost of the long way.
+        self._fruitless = self._steps_of_rest = 0
 
     def listen(self, following: Sequence[Sequence[Observer]]) -> None:
         """Given each phase's observers. A cruise calls none of them, but for one that counts fetches."""
@@ -37,6 +45,9 @@ class Cruising:
         step, began = ledger.step or 0, ledger.began
         if step < EARLY_STEPS or recording.has_company or recording.failed or ledger.flags or self._cruise:
             return
+        if self._steps_of_rest:
+            self._steps_of_rest -= 1
+            return
         if windows and (
             windows.part or windows.attention or not recording.plan.is_over(step, ledger.schedule_offset)
         ):
@@ -45,6 +56,7 @@ class Cruising:
         if not (fetches and lead and began and began.thread is thread):
             return
         if (until_step := min(found.next_step(step) for found in recording.counting_steps)) > step + 1:
+            self._first_step = step
             self._cruise = thread.cruise = Cruise(
                 thread=thread,
                 ledger=ledger,
@@ -54,6 +66,8 @@ class Cruising:
                 iterator=fetches.iterator,
                 count_fetches=fetches.add,
                 requests=recording.plan.extras,
+                cpu=self._cpu,
+                short_ns=SHORT_NS if self._cpu.can_fill and not pace.watches_waits(began.time_ns) else 0,
                 step=step,
                 began=began,
                 until_step=until_step,
@@ -74,6 +88,9 @@ class Cruising:
                 cruise.stop()
             if self._cruise is cruise:
                 self._cruise = None
+                self._fruitless = self._fruitless + 1 if cruise.step == self._first_step else 0
+                if self._fruitless >= _FRUITLESS_IN_A_ROW:
+                    self._steps_of_rest = _STEPS_OF_REST
 
 
 def _hears_phases(observer: Observer) -> bool:

@@ -16,11 +16,9 @@ from envprof.store import steps
 class Counters:
     """Process-wide columns of the step log that observers keep current. Times are running totals."""
 
-    gc_ns = 0
-    compile_ns = 0
-    rss_bytes = steps.UNKNOWN
-    device_allocated_bytes = steps.UNKNOWN
-    device_reserved_bytes = steps.UNKNOWN
+    def __init__(self) -> None:
+        self.gc_ns = self.compile_ns = 0
+        self.rss_bytes = self.device_allocated_bytes = self.device_reserved_bytes = steps.UNKNOWN
 
 
 class Mark(NamedTuple):
@@ -139,8 +137,8 @@ class StepLedger:
             start.time_ns - self.started_ns,
             duration_ns,
             *phases_ns,
-            end.thread_cpu_ns - own_start.thread_cpu_ns,
-            end.process_cpu_ns - start.process_cpu_ns,
+            max(end.thread_cpu_ns - own_start.thread_cpu_ns, 0),  # see `cpu_clocks`
+            max(end.process_cpu_ns - start.process_cpu_ns, 0),
             end.gc_ns - start.gc_ns,
             end.compile_ns - start.compile_ns,
             counters.rss_bytes,

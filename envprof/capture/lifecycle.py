@@ -122,6 +122,6 @@ def _forget_parent() -> None:
         _apply(recording, drop)
     dispatch.recordings = ()
     dispatch.main_thread_poll.pending = False
-    phases.current.thread = ThreadClock(phases.current.thread.ident)
+    phases.new_clock(phases.current)
     for callback in after_fork_in_child:
         callback()

@@ -70,7 +70,7 @@ class Observer:
         pass
 
     def tick(self) -> None:
-        """About 25 times a second, or 6 once a job is under way. No waiting and no writing."""
+        """About 25 times a second, or 2 to 4 once a job is under way. No waiting and no writing."""
 
     def flush(self, folder: ProcessFolder, rows: Rows, final: bool) -> None:
         """About once a second, with the steps that have ended since the last call."""

@@ -78,14 +78,26 @@ def at_end_of_thread(callback: Callable[[], None]) -> None:
     current.ending = current.ending or _Ending(callback)
 
 
-def _new_clock(local: _Current) -> None:
+class _Main:
+    """The main thread's clock, for the wrappers: checking its `ident` is far quicker than a thread-local."""
+
+    __slots__ = ("thread",)
+
+    def __init__(self) -> None:
+        self.thread = ThreadClock(0)
+
+
+def new_clock(local: _Current) -> None:
     local.thread = ThreadClock(threading.get_ident())
+    if local.thread.ident == threading.main_thread().ident:  # another's ident may be used again
+        main.thread = local.thread
 
 
 class _Current(threading.local):
     thread: ThreadClock
     ending: _Ending | None = None
-    __init__ = _new_clock
+    __init__ = new_clock
 
 
+main = _Main()
 current = _Current()

@@ -61,8 +61,8 @@ class Recording:
         self._told: set[Message] = set()
         self._next_tick_s = 0.0
         self.visits: list[int] = []  # to phases, as `phases.VISIT_SHIFT` describes
-        self._pace = Pace()
-        self.cruising = Cruising(self, self._lock, self._pace)
+        self.pace = Pace()
+        self.cruising = Cruising(self, self._lock, self.pace)
         self.has_company = False  # another recording hears the same hooks
         self.ledger = StepLedger(self._started_ns, self._log_numbering)
         self.rule = StepRule(options.step_source, self.ledger, _has_parameters)
@@ -248,7 +248,7 @@ class Recording:
                         ledger.flags |= steps.RECORDED
                 if step:
                     ledger.begin_again()
-        everyone = self._pace.is_due(step, ledger.began)
+        everyone = self.pace.is_due(step, ledger.began)
         for began in self._on_step if everyone else self._on_every_step:
             began(step)
 
@@ -306,7 +306,7 @@ class Recording:
 
     def _tick(self) -> float | None:
         windows = self.windows
-        tick_s = self._pace.tick_s(in_window=bool(windows and windows.part))
+        tick_s = self.pace.tick_s(in_window=bool(windows and windows.part))
         try:
             if windows:
                 self._watch(windows)

@@ -1,4 +1,4 @@
-"""How often an observer rewrites its file: at every flush in a young job, then sparingly."""
+"""How often an observer rewrites its file: whenever the job's age has doubled, up to a longest gap."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from envprof.store.folder import ProcessFolder
 
-_GAP_PER_AGE = 0.2
-_LONGEST_GAP_S = 10.0
+_LONGEST_GAP_S = 30.0
 _MOST_SHARE = 0.0003  # of wall time, which can make a gap longer still
 
 
@@ -25,5 +24,5 @@ class Snapshots:
             cpu_s = time.thread_time()
             folder.write_snapshot(self._name, self._take())
             self._first_s = self._first_s or now_s
-            gap_s = min((now_s - self._first_s) * _GAP_PER_AGE, _LONGEST_GAP_S)
+            gap_s = min(now_s - self._first_s, _LONGEST_GAP_S)
             self._due_s = now_s + max(gap_s, (time.thread_time() - cpu_s) / _MOST_SHARE)

@@ -6,6 +6,8 @@ import contextlib
 import os
 from pathlib import Path
 
+_APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
 
 def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
@@ -38,14 +40,17 @@ def append(path: Path, data: bytes) -> int:
     The file is opened each time: no descriptor is there for the job to close or its children to inherit,
     and a deleted folder is noticed.
     """
-    with open(path, "ab", buffering=0) as file:
-        size = file.tell()
+    descriptor = os.open(path, _APPENDING, 0o666)
+    try:
+        size = os.lseek(descriptor, 0, os.SEEK_END)
         try:
             rest = memoryview(data)
             while rest:
-                rest = rest[file.write(rest) :]
+                rest = rest[os.write(descriptor, rest) :]
         except OSError as error:
             with contextlib.suppress(OSError):
-                file.truncate(size)
+                os.ftruncate(descriptor, size)
             raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        os.close(descriptor)
     return size + len(data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 from dataclasses import dataclass, field
@@ -94,7 +95,7 @@ class ProcessFolder:
     def log(self) -> Path:
         return self.path / "log.jsonl"
 
-    @property
+    @functools.cached_property  # it is appended to each second
     def steps(self) -> Path:
         return self.path / "steps.bin"
 

@@ -92,13 +92,13 @@ def test_a_window_that_is_asked_for_opens_on_time(result):
 # Only the job moves the clock, so both ways must give the very same figures.
 TANGLED = """
 import contextlib, random
-from envprof.capture import cruise, dispatch, phases
+from envprof.capture import dispatch, phases
 from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
 
 (recording,) = dispatch.recordings
 chance, now_ns, cruised = random.Random(0), time.perf_counter_ns(), 0
 recording.ledger._clock = lambda: now_ns
-cruise.perf_counter_ns = dispatch.perf_counter_ns = wrappers.perf_counter_ns = lambda: now_ns
+dispatch.perf_counter_ns = wrappers.perf_counter_ns = lambda: now_ns
 if sys.argv[1] == "long":
     recording.cruising.offer = lambda thread: None
 
@@ -130,7 +130,7 @@ class Inner(Descent):
 class Outer(Inner):
     def step(self, closure=int):
         work()
-        super().step(closure)
+        super().step(closure) if chance.random() < 0.1 else closure()
 
 def elsewhere(action):
     thread = threading.Thread(target=action)
@@ -148,7 +148,7 @@ surprises = [
     lambda: elsewhere(recording.cruising.stop),
 ]
 for step in range(1500):
-    cruised += phases.current.thread.cruise is not None
+    under_way = phases.current.thread.cruise
     work()
     next(batches)
     if step % 2:
@@ -156,6 +156,7 @@ for step in range(1500):
     else:
         passes()
         lead.step()
+    cruised += under_way is not None and under_way is phases.current.thread.cruise
 print(cruised)
 """
 
@@ -174,6 +175,64 @@ def test_both_ways_agree_on_a_tangled_job(jobs):
         cruised[way] = int(result.stdout)
         assert result.process["messages"] == []
     assert cruised["long"] == 0
-    assert cruised["short"] > 1000
+    assert cruised["short"] > 600  # steps that took it from beginning to end
     assert len(found["short"][0]) >= 1500
     assert found["short"] == found["long"]
+
+
+UNUSUAL_THEN_ORDINARY = """
+from envprof.capture import phases
+
+cruised = [0, 0]
+for step in range(1400):
+    if step >= 400:
+        cruised[step >= 900] += phases.current.thread.cruise is not None
+    if step < 900:
+        with torch.no_grad():
+            model(torch.ones(8))
+    model(torch.ones(8)).sum().backward()
+    optimizer.step()
+print(*cruised)
+"""
+
+
+def test_the_short_way_is_seldom_tried_while_no_step_can_take_it(jobs):
+    unusual, ordinary = map(int, jobs.run(TRAINING, UNUSUAL_THEN_ORDINARY).stdout.split()[-2:])
+    assert 0 < unusual < 25
+    assert ordinary > 400
+
+
+# Each step computes for 4 ms and waits for 1 ms, by clocks that only the job moves.
+UNDER_WAY = """
+from envprof.capture import dispatch, ledger
+from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture.observers.causes import procfs
+
+(recording,) = dispatch.recordings
+now_ns, cpu_ns, readings = time.perf_counter_ns(), 1, 0
+
+def read_cpu():
+    global readings
+    readings += step >= 2200
+    return cpu_ns
+
+recording.ledger._clock = dispatch.perf_counter_ns = wrappers.perf_counter_ns = lambda: now_ns
+ledger.thread_time_ns = wrappers.thread_time_ns = read_cpu
+ledger.process_time_ns = wrappers.process_time_ns = lambda: 3 * cpu_ns
+procfs.run_queue_ns = lambda *_: 0
+for step in range(3000):
+    model(torch.ones(8)).sum().backward()
+    now_ns += 5_000_000 + 30_000_000 * (step in (2501, 2702))
+    cpu_ns += 4_000_000 + 30_000_000 * (step == 2702)
+    optimizer.step()
+print(readings)
+"""
+
+
+def test_short_steps_share_readings_of_the_cpu_clocks_and_stalls_keep_their_own(jobs):
+    result = jobs.run(TRAINING, UNDER_WAY, options={"profiler": "simple"})
+    rows = steps.read(result.run_path / result.process["path"] / "steps.bin")[1:]
+    expected_ns = np.where(rows["index"] == 2702, 34e6, 4e6)
+    assert rows["thread_cpu_ns"] == pytest.approx(expected_ns, abs=10)
+    assert rows["process_cpu_ns"] == pytest.approx(3 * expected_ns, abs=10)
+    assert 100 <= int(result.stdout.split()[-1]) < 150  # in 800 steps

@@ -100,7 +100,7 @@ capture.profilers.pytorch:KinetoRecorder.collect capture.observers.sampler:Sampl
 capture.observers.sampler:Sampler.flush capture.identity:Identity.make_folder store.steps.append
 capture.dispatch._optimizers_done capture.pace:Pace.is_due capture.compat.ranges.in_backward
 capture.cruise:Cruise.catch_up capture.cruise:Cruise._read capture.cruising:Cruising.offer
-ending:Ending.end
+capture.cpu_clocks:CpuClocks.fill ending:Ending.end
 """.split()  # noqa: SIM905
 
 

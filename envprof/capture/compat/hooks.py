@@ -14,7 +14,7 @@ import torch
 from envprof.capture.compat import dynamo, kineto, names
 from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
 from envprof.capture.compat.patches import Patches
-from envprof.capture.phases import BACKWARD, DATA, FORWARD, OPTIMIZER
+from envprof.capture.phases import BACKWARD, DATA, FORWARD
 
 _OURS = "_envprof_hook"
 
@@ -87,7 +87,7 @@ def _legacy_module() -> object:
 
 def _hook_optimizers(patches: Patches, hooks: Hooks) -> None:
     def hook_step(owner: Any, subject: wrappers.Function | None = None) -> None:
-        step = wrappers.phase(owner.step, OPTIMIZER, hooks.enter, hooks.leave, subject)
+        step = wrappers.optimizer_step(owner.step, hooks.enter, hooks.leave, subject)
         setattr(step, _OURS, True)
         patches.set(owner, "step", step)
 

@@ -5,21 +5,24 @@ their names, so a warning's `stacklevel` still lands on the line that it would w
 For the same reason each wrapper takes itself out of a passing traceback (Python 3.11 and later).
 
 While dynamo traces a wrapper, the wrapper must read no state, or the state becomes a guard.
+The short way (see `cruise`) is written out here, since each further call would cost a step microseconds.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from time import perf_counter_ns
+from threading import get_ident
+from time import perf_counter_ns, process_time_ns, thread_time_ns
 from typing import Any
 
 from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from envprof.capture.compat.dynamo import skipped
+from envprof.capture.cpu_clocks import STEPS_PER_READING, UNREAD
 from envprof.capture.cruise import BEFORE_CLOSURE
-from envprof.capture.phases import BACKWARD, FORWARD, OPTIMIZER, current
+from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, main
 
 Enter = Callable[[int, object], object]
 Leave = Callable[[Any, bool], None]
@@ -31,29 +34,25 @@ skipped(is_dynamo_compiling)
 class _CompiledStep:
     """An optimizer step that dynamo inlined runs no Python, but dynamo does replay this assignment."""
 
-    optimizer: object = None
+    def __init__(self) -> None:
+        self.optimizer: object = None
 
 
 compiled_step = _CompiledStep()
 
 
-def phase(
-    call: Function, which: int, enter: Enter, leave: Leave, subject: Function | None = None
-) -> Function:
-    """The phase's subject is the first argument, or else what `subject` returns.
-
-    The short way (see `cruise`) is written out here, since each further call would cost a step microseconds.
-    """
-    is_module, is_optimizer = which == FORWARD, which == OPTIMIZER
+def phase(call: Function, which: int, enter: Enter, leave: Leave) -> Function:
+    """For data, forward and backward. The phase's subject is the first argument."""
+    is_module, is_fetch = which == FORWARD, which == DATA
 
     @functools.wraps(call)
     @skipped
     def call_phase(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
-            if is_optimizer and subject is None:
-                compiled_step.optimizer = args[0]
             return call(*args, **kwargs)
-        thread = current.thread
+        thread = main.thread
+        if thread.ident != get_ident():
+            thread = current.thread
         token = taken = None
         try:
             if is_module and thread.skip_modules:
@@ -63,36 +62,22 @@ def phase(
                 cruise is not None
                 and args
                 and compiled_step.optimizer is None
-                and (not previous or (previous == OPTIMIZER and not is_optimizer))  # a closure is ordinary
-                and (
-                    is_grad_enabled()
-                    if is_module
-                    else subject is None
-                    if which >= BACKWARD
-                    else args[0] is cruise.iterator()
-                )
+                and (not previous or previous == OPTIMIZER)  # a closure is ordinary
+                and (is_grad_enabled() if is_module else not is_fetch or args[0] is cruise.iterator())
             ):
                 began_ns = perf_counter_ns()
                 if previous:
                     cruise.tape += (BEFORE_CLOSURE, thread.since_ns, began_ns)
-                taken, thread.phase, thread.since_ns = cruise, which, began_ns
-                if is_optimizer:
-                    thread.optimizer_depth = 1
-                else:
-                    thread.skip_modules = True
+                taken, thread.phase, thread.since_ns, thread.skip_modules = cruise, which, began_ns, True
             else:
-                token = enter(which, subject() if subject else args[0] if args else None)
+                token = enter(which, args[0] if args else None)
             result = call(*args, **kwargs) if kwargs else call(*args)
             if taken is not None:
-                if is_optimizer:
-                    if compiled_step.optimizer is None and taken.end_step(args[0]):
-                        return result
-                else:
-                    ended_ns = perf_counter_ns()
-                    if thread.cruise is taken:
-                        taken.tape += (which, began_ns, ended_ns)
-                        thread.phase, thread.since_ns, thread.skip_modules = previous, ended_ns, False
-                        return result
+                ended_ns = perf_counter_ns()
+                if thread.cruise is taken:
+                    taken.tape += (which, began_ns, ended_ns)
+                    thread.phase, thread.since_ns, thread.skip_modules = previous, ended_ns, False
+                    return result
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             if token or (taken and thread.phase == which):
@@ -103,6 +88,60 @@ def phase(
         return result
 
     return call_phase
+
+
+def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function | None = None) -> Function:
+    """The optimizer is the first argument, or else what `subject` returns."""
+
+    @functools.wraps(call)
+    @skipped
+    def call_step(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            if subject is None:
+                compiled_step.optimizer = args[0]
+            return call(*args, **kwargs)
+        thread = main.thread
+        if thread.ident != get_ident():
+            thread = current.thread
+        token = taken = None
+        try:
+            cruise = thread.cruise
+            if cruise is None or thread.phase or subject or not args or compiled_step.optimizer is not None:
+                token = enter(OPTIMIZER, subject() if subject else args[0] if args else None)
+            else:
+                thread.since_ns = perf_counter_ns()
+                taken, thread.phase, thread.optimizer_depth = cruise, OPTIMIZER, 1
+            result = call(*args, **kwargs) if kwargs else call(*args)
+            if taken is not None:
+                now_ns, ledger, lead = perf_counter_ns(), taken.ledger, taken.lead
+                step = (ledger.step or 0) + 1
+                if now_ns < taken.long_at_ns and step % STEPS_PER_READING:
+                    cpu_ns = all_cpu_ns = UNREAD
+                    is_due = False
+                else:
+                    cpu_ns, all_cpu_ns = thread_time_ns(), process_time_ns()
+                    is_due = now_ns >= taken.until_ns or now_ns - cpu_ns >= taken.until_off_core_ns
+                if (
+                    args[0] is lead()  # no call follows, so no other thread runs until the step has ended
+                    and thread.cruise is taken
+                    and compiled_step.optimizer is None
+                    and not (is_due or taken.requests or step >= taken.until_step)
+                ):
+                    taken.long_at_ns = now_ns + taken.short_ns
+                    gc_ns, compile_ns = ledger.counters.gc_ns, ledger.counters.compile_ns
+                    taken.tape += (OPTIMIZER, thread.since_ns, now_ns, cpu_ns, all_cpu_ns, gc_ns, compile_ns)
+                    ledger.step, thread.phase, thread.optimizer_depth = step, OTHER, 0
+                    return result
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            if token or (taken and thread.phase == OPTIMIZER):
+                leave(token or (thread, OPTIMIZER, OTHER, taken, args[0], ()), False)
+            raise
+        if token or taken:
+            leave(token or (thread, OPTIMIZER, OTHER, taken, args[0], ()), True)
+        return result
+
+    return call_step
 
 
 def around(call: Function, before: Function | None = None, after: Function | None = None) -> Function:

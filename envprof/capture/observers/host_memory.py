@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 import re
 import sys
+import time
 
 import psutil
 
@@ -14,6 +16,7 @@ from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
 
 _TICKS_PER_READING = 5
+_LONGEST_GAP_S = 1.2
 
 
 class HostMemory(Observer):
@@ -23,17 +26,19 @@ class HostMemory(Observer):
         self._counters = counters
         self._process = psutil.Process()
         self._ticks = 0
+        self._read_s = -math.inf
 
     def tick(self) -> None:
-        if self._ticks % _TICKS_PER_READING == 0:
-            self._read()
         self._ticks += 1
+        if self._ticks >= _TICKS_PER_READING or time.monotonic() - self._read_s >= _LONGEST_GAP_S:
+            self._read()
 
     def step_began(self, step: int | None) -> None:
         if step:  # often at first, so that a short run has enough readings to show a trend
             self._read()
 
     def _read(self) -> None:
+        self._ticks, self._read_s = 0, time.monotonic()
         if pages := procfs.numbers(b"/proc/self/statm"):
             self._counters.rss_bytes = pages[1] * mmap.PAGESIZE
             return

@@ -20,7 +20,7 @@ def observers(recording: Recording) -> list[Observer]:
     return [
         CollectorClock(recording.ledger.counters),
         CompilerClock(recording),
-        MachineLoad(),
+        MachineLoad(recording.pace),
         loaders,
         Prober(recording, loaders),
     ]

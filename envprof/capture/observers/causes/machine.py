@@ -15,6 +15,7 @@ from envprof.capture.compat import machine, names
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
 from envprof.capture.observers.causes.cgroups import Cgroups
+from envprof.capture.pace import Pace
 from envprof.capture.snapshots import Snapshots
 from envprof.store import causes, steps
 from envprof.store.folder import ProcessFolder
@@ -22,12 +23,14 @@ from envprof.store.folder import ProcessFolder
 _READING_INTERVAL_NS = 20_000_000  # so every step that could be a stall ends with a reading
 _LONG_QUEUE_NS = 10_000_000
 _MOST_LONG_QUEUES = 1024
+_BUSY_SHARE = 0.02  # of the time since the last reading
 
 
 class MachineLoad(Observer):
     skips_steps = True
 
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
         self._read_ns = 0
         self._last: tuple[int, int] | None = None  # the thread, and its time in the run queue so far
         self._watched_ns = 0
@@ -57,6 +60,8 @@ class MachineLoad(Observer):
             if queued_ns > _LONG_QUEUE_NS:
                 full = len(self._long_queues) >= _MOST_LONG_QUEUES
                 (heapq.heappushpop if full else heapq.heappush)(self._long_queues, (queued_ns, step - 1))
+                if queued_ns > _BUSY_SHARE * (now_ns - self._read_ns):
+                    self._pace.watch_waits(now_ns)
         self._read_ns, self._last = now_ns, None if total_ns is None else (thread, total_ns)
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:

@@ -1,0 +1,138 @@
+"""The part of `overhead.py` that runs inside a profiled job: the cost outside windows.
+
+It takes the hooks out and puts them back every few steps, so that both sides meet the same machine.
+"""
+
+import operator
+import statistics
+import sys
+import time
+
+import torch
+from overhead import alternating
+
+from envprof.capture import dispatch, lifecycle
+from envprof.capture.pace import EARLY_STEPS
+
+(recording,) = dispatch.recordings
+
+
+def compare(step, steps, pairs, then=int):
+    """Seconds a step without the hooks, what they add, and the 95% interval of that median."""
+    patched = [patch for patch in lifecycle._patches._made if callable(patch[2])]
+    seconds = {False: [], True: []}
+    for on in alternating([False, True], pairs):
+        for owner, name, original, wrapper in patched:
+            setattr(owner, name, wrapper if on else original)
+        step()  # the first after a switch is slow on both sides
+        began = time.perf_counter()
+        for _ in range(steps):
+            step()
+        then()
+        seconds[on].append((time.perf_counter() - began) / steps)
+    for owner, name, _, wrapper in patched:
+        setattr(owner, name, wrapper)
+    added = sorted(map(operator.sub, seconds[True], seconds[False]))
+    spread = (added[pairs // 2 + round(pairs**0.5)] - added[pairs // 2 - round(pairs**0.5)]) / 2
+    return statistics.median(seconds[False]), statistics.median(added), spread
+
+
+def training(model, batch, warm_up=50, wait_s=0):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+
+    def collate(_):
+        if wait_s:
+            time.sleep(wait_s)
+        return batch
+
+    batches = iter(torch.utils.data.DataLoader(range(10**9), collate_fn=collate))
+
+    def step():
+        optimizer.zero_grad()
+        model(next(batches)).sum().backward()
+        optimizer.step()
+
+    for _ in range(warm_up):
+        step()
+    return step
+
+
+def background_shares(step, seconds):
+    """Of wall time: envprof's threads, and the few steps that read the machine, which a median leaves out."""
+    reading_s = 0
+
+    def timed(function):
+        def call(*args):
+            nonlocal reading_s
+            began = time.perf_counter()
+            function(*args)
+            reading_s += time.perf_counter() - began
+
+        return call
+
+    cruising = recording.cruising
+    dispatch._stop_cruising, stop = timed(dispatch._stop_cruising), dispatch._stop_cruising
+    recording.step_event, cruising.offer = timed(recording.step_event), timed(cruising.offer)
+    others_s, began = time.process_time() - time.thread_time(), time.perf_counter()
+    while time.perf_counter() - began < seconds:
+        step()
+    others_s, seconds = time.process_time() - time.thread_time() - others_s, time.perf_counter() - began
+    dispatch._stop_cruising = stop
+    del recording.step_event, cruising.offer
+    return others_s / seconds, reading_s / seconds
+
+
+def rows_for(model, seconds):
+    """The batch size that gives a step this long."""
+    rows = 256
+    for _ in range(4):
+        step, began = training(model, torch.ones(rows, 256), warm_up=10), time.perf_counter()
+        for _ in range(10):
+            step()
+        rows = max(round(rows * seconds * 10 / (time.perf_counter() - began)), 1)
+    return rows
+
+
+def long_step(title, step, pairs):
+    threads, readings = background_shares(step, 20)
+    base, added, spread = compare(step, 2, pairs)
+    print(
+        f"{title}, {base * 1e3:.1f} ms: hooks {added / base:.2%} +- {spread / base:.2%}, "
+        f"threads {threads:.2%} (<= 0.5%), readings {readings:.2%}, "
+        f"together {added / base + threads + readings:.2%}  (< 1%)"
+    )
+
+
+def short_step(title, pairs):
+    step = training(torch.nn.Linear(2, 2), torch.ones(1, 2))
+    # With the sums that the writing thread does for these steps.
+    base, added, spread = compare(step, 40, pairs, then=recording.cruising.catch_up)
+    print(f"{title}: hooks {added * 1e6:.0f} +- {spread * 1e6:.0f} us on {base * 1e6:.0f} us  (<= 50 us)")
+
+
+def main(rounds):
+    torch.set_num_threads(1)
+    model = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(8)])
+    rows = rows_for(model, 0.01)
+    step = training(model, torch.ones(rows, 256), warm_up=10)
+    assert recording.ledger.step < EARLY_STEPS
+    threads, readings = background_shares(step, 6)
+    print(f"first seconds: threads {threads:.2%}, readings {readings:.2%}")
+    background_shares(step, 6)
+    long_step("computing step", step, rounds * 400)
+    long_step("half waiting", training(model, torch.ones(rows // 3, 256), wait_s=0.005), rounds * 200)
+    short_step("smallest step", rounds * 30)
+
+    nested = torch.nn.Sequential(*[torch.nn.Identity() for _ in range(1000)])
+    base, added, spread = compare(lambda: nested(None), 3, rounds * 20)
+    print(f"module call: {added * 1e3:.2f} +- {spread * 1e3:.2f} us on {base * 1e3:.2f} us  (<= 1 us)")
+
+    recording.cruising.offer = lambda thread: None
+    recording.cruising.stop()
+    short_step("smallest step, the long way", rounds * 10)
+    base, added, spread = compare(training(model, torch.ones(rows, 256)), 2, rounds * 50)
+    print(f"computing step, the long way: hooks {added / base:.2%} +- {spread / base:.2%}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
