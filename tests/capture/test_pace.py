@@ -1,13 +1,15 @@
 """How often a job is looked at, and the CPU times of the steps in between."""
 
 import itertools
+import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envprof.capture.cpu_clocks import SHORT_NS, UNREAD, CpuClocks
-from envprof.capture.ledger import Mark
+from envprof.capture.ledger import Mark, StepLedger
+from envprof.capture.observers.sampler import Sampler
 from envprof.capture.pace import Pace
 
 MS = 1_000_000
@@ -44,6 +46,16 @@ def test_after_a_queue_every_wait_is_read_for_ten_seconds():
     pace.watch_waits(15_000 * MS)
     assert len(readings(pace, range(1500, 2500), waits_ms=5)) == 500
     assert len(readings(pace, range(2500, 3500), waits_ms=5)) < 20
+
+
+@pytest.mark.parametrize(("gap_ms", "placed_ns"), [(40, [30 * MS]), (500, [])])
+def test_a_collection_is_placed_only_by_a_sample_that_was_near_it(monkeypatch, gap_ms, placed_ns):
+    monkeypatch.setattr(time, "perf_counter_ns", itertools.count(0, gap_ms * MS).__next__)
+    ledger = StepLedger(0, print)
+    sampler = Sampler(ledger)
+    ledger.step, ledger.counters.gc_ns = 5, 30 * MS
+    sampler.tick()
+    assert [time_ns for _, time_ns in sampler._snapshot().collecting] == placed_ns
 
 
 STEPS = st.tuples(st.integers(1, 2 * SHORT_NS), st.floats(0, 1), st.booleans(), st.booleans())

@@ -27,6 +27,7 @@ _MOST_SLOW_STEPS = 256
 _STACKS_PER_SLOW_STEP = 6
 _LONG_STEP_NS = 20_000_000
 _LONG_PAUSE_NS = 5_000_000
+_NEAR_NS = 60_000_000  # of other work between two samples
 
 _Step = tuple[int, int]  # numbering, index
 _Times = dict[tuple[int, int], list[int]]  # stack, phase -> samples, nanoseconds
@@ -62,7 +63,7 @@ class Sampler(Observer):
         elapsed_ns, self._own_ns = elapsed_ns - abs(own_ns - self._own_ns), own_ns
         gc_ns = ledger.counters.gc_ns
         paused_ns, self._gc_ns = gc_ns - self._gc_ns, gc_ns
-        # A collection holds the GIL, so a long one has just ended.
+        # A collection holds the GIL, so a long one has just ended, unless samples are far apart.
         collected = paused_ns > _LONG_PAUSE_NS and bool(ledger.step)
         position = _position(thread.ident) if collected else None
         places = stack_of(thread.ident) or stack_of(self._main_ident or 0)
@@ -72,9 +73,10 @@ class Sampler(Observer):
         stack = self._stack_id(places)
         self._taken.append(((ledger.numbering, ledger.step or 0), stack, thread.phase, elapsed_ns))
         if collected:
-            if position and stack not in self._collecting and _called_collect(*position):
+            if position and stack not in self._collect_calls and _called_collect(*position):
                 self._collect_calls.append(stack)
-            self._collecting[stack] = self._collecting.get(stack, 0) + paused_ns
+            if elapsed_ns - paused_ns < _NEAR_NS or stack in self._collect_calls:
+                self._collecting[stack] = self._collecting.get(stack, 0) + paused_ns
 
     def _stack_id(self, places: list[tuple[str, int | None, str]]) -> int:
         known, stack = self._frames, []
