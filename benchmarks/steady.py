@@ -94,7 +94,7 @@ def rows_for(model, seconds):
 
 
 def long_step(title, step, pairs):
-    threads, readings = background_shares(step, 20)
+    threads, readings = background_shares(step, 30)  # all that is periodic happens in this time
     base, added, spread = compare(step, 2, pairs)
     print(
         f"{title}, {base * 1e3:.1f} ms: hooks {added / base:.2%} +- {spread / base:.2%}, "
@@ -116,9 +116,9 @@ def main(rounds):
     rows = rows_for(model, 0.01)
     step = training(model, torch.ones(rows, 256), warm_up=10)
     assert recording.ledger.step < EARLY_STEPS
-    threads, readings = background_shares(step, 6)
-    print(f"first seconds: threads {threads:.2%}, readings {readings:.2%}")
-    background_shares(step, 6)
+    for title, seconds in (("first 10 s", 10), ("rest of the first minute", 50)):
+        threads, readings = background_shares(step, seconds)
+        print(f"{title}: threads {threads:.2%}, readings {readings:.2%}")
     long_step("computing step", step, rounds * 400)
     long_step("half waiting", training(model, torch.ones(rows // 3, 256), wait_s=0.005), rounds * 200)
     short_step("smallest step", rounds * 30)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 SHORT_NS = 20_000_000
-STEPS_PER_READING = 8
+READING_GAP_NS = 100_000_000
 UNREAD = 0
 
 Clocks = tuple[int, int, int]  # wall time, the thread's CPU time and the process's

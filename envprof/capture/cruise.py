@@ -8,7 +8,7 @@ later, for many steps at once. Whatever is not ordinary stops the cruise and goe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -37,7 +37,6 @@ class Cruise:
     lead: Callable[[], object]
     iterator: Callable[[], object]  # these two as in `Fetches`
     count_fetches: Callable[[Sequence[int | None]], None]
-    requests: Sized  # for windows
     cpu: CpuClocks
     short_ns: int  # a step that is shorter may end without a reading of the CPU clocks
     step: int  # the first that has no row
@@ -50,6 +49,7 @@ class Cruise:
     # job's next garbage collection forward.
     tape: list[int] = field(default_factory=list)
     long_at_ns: int = field(init=False)  # when the step in progress is no longer short
+    cpu_due_ns: int = 0
     _totals_ns: list[int] = field(init=False)  # the thread's, as far as the tape has been read
 
     def __post_init__(self) -> None:

@@ -65,7 +65,6 @@ class Cruising:
                 lead=lead,
                 iterator=fetches.iterator,
                 count_fetches=fetches.add,
-                requests=recording.plan.extras,
                 cpu=self._cpu,
                 short_ns=SHORT_NS if self._cpu.can_fill and not pace.watches_waits(began.time_ns) else 0,
                 step=step,
@@ -74,6 +73,8 @@ class Cruising:
                 until_ns=pace.due_ns,
                 until_off_core_ns=pace.due_off_core_ns,
             )
+            if recording.plan.extras:  # another thread has just asked for a window
+                self.stop()
 
     def catch_up(self) -> None:
         """Gives the ledger the rows of all the steps that have ended."""

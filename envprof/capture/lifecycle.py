@@ -122,6 +122,6 @@ def _forget_parent() -> None:
         _apply(recording, drop)
     dispatch.recordings = ()
     dispatch.main_thread_poll.pending = False
-    phases.new_clock(phases.current)
+    phases.forget_parent()
     for callback in after_fork_in_child:
         callback()

@@ -14,7 +14,8 @@ _SHORTEST_TICK_S = 0.25
 _LONGEST_TICK_S = 0.5
 _READINGS_PER_AGE = 50
 _SHORTEST_GAP_NS = 20_000_000
-_LATE_GAP_NS = 1_000_000_000
+_LATE_READINGS_PER_AGE = 10
+_LONGEST_GAP_NS = 5_000_000_000
 _WAIT_NS = 10_000_000
 
 
@@ -63,7 +64,8 @@ class Pace:
         if not self.watches_waits(now_ns):
             self._wait_ns = _WAIT_NS + 2 * waited_ns
         age_ns = now_ns - self._began_ns
-        gap_ns = max(age_ns // _READINGS_PER_AGE, _SHORTEST_GAP_NS) if age_ns < _EARLY_NS else _LATE_GAP_NS
+        gap_ns = age_ns // (_READINGS_PER_AGE if age_ns < _EARLY_NS else _LATE_READINGS_PER_AGE)
+        gap_ns = min(max(gap_ns, _SHORTEST_GAP_NS), _LONGEST_GAP_NS)
         self.due_ns, self._earliest_ns = now_ns + gap_ns, now_ns + _SHORTEST_GAP_NS
         self._off_core_ns = off_core_ns
         return True

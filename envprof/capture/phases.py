@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import _thread
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from envprof.capture.cruise import Cruise
@@ -78,26 +79,30 @@ def at_end_of_thread(callback: Callable[[], None]) -> None:
     current.ending = current.ending or _Ending(callback)
 
 
-class _Main:
-    """The main thread's clock, for the wrappers: checking its `ident` is far quicker than a thread-local."""
+def _new_clock(local: _Current) -> None:
+    ident = threading.get_ident()
+    if ident == threading.main_thread().ident and not main.ident:  # not again in a forked child
+        local.thread, main.ident = main, ident
+        _held_by_main.acquire()
+    else:
+        local.thread = ThreadClock(ident)
 
-    __slots__ = ("thread",)
 
-    def __init__(self) -> None:
-        self.thread = ThreadClock(0)
-
-
-def new_clock(local: _Current) -> None:
-    local.thread = ThreadClock(threading.get_ident())
-    if local.thread.ident == threading.main_thread().ident:  # another's ident may be used again
-        main.thread = local.thread
+def forget_parent() -> None:
+    """In a forked child. Wrappers that are under way keep the old clock."""
+    if is_main():
+        _held_by_main.release()
+    _new_clock(current)
 
 
 class _Current(threading.local):
     thread: ThreadClock
     ending: _Ending | None = None
-    __init__ = new_clock
+    __init__ = _new_clock
 
 
-main = _Main()
-current = _Current()
+# `main if is_main() else current.thread` is `current.thread`. It is quicker with cold caches.
+main: ThreadClock = ThreadClock(0)
+_held_by_main: Any = _thread.RLock()
+is_main: Callable[[], bool] = getattr(_held_by_main, "_is_owned", bool)
+current: _Current = _Current()

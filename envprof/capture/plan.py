@@ -42,6 +42,7 @@ class Plan:
             length = schedule.wait + schedule.warmup + schedule.active
             self._schedule_ends = schedule.skip_first + schedule.repeat * length
         self._wanted_last = True
+        self.on_add: Callable[[], None] = lambda: None
 
     def is_over(self, step: int | None, offset: int) -> bool:
         """Whether `window_for` gave None last time and would again, so that it need not be called."""
@@ -50,6 +51,7 @@ class Plan:
     def add(self, name: str, first_step: int, steps: int) -> None:
         """A window that goes before the schedule. It begins late rather than never. For any thread."""
         self.extras.append(_Extra(name, first_step, steps))
+        self.on_add()
 
     def window_for(self, step: int | None, offset: int = 0) -> Wanted | None:
         """Called once a step, in order. None is the time before step 0; the schedule starts at `offset`."""

@@ -70,6 +70,7 @@ class Recording:
         self.ticker = Background(self._tick)
         self._host = WindowHost(self, thread_ending)
         self.plan = _plan(options, custom_schedule)
+        self.plan.on_add = self.cruising.stop
         self.recorder = make_recorder(self)
         self.windows = self.recorder and Windows(
             self.recorder, int(options.timeline_limit * 2**20), self._host

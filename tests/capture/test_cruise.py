@@ -235,4 +235,4 @@ def test_short_steps_share_readings_of_the_cpu_clocks_and_stalls_keep_their_own(
     expected_ns = np.where(rows["index"] == 2702, 34e6, 4e6)
     assert rows["thread_cpu_ns"] == pytest.approx(expected_ns, abs=10)
     assert rows["process_cpu_ns"] == pytest.approx(3 * expected_ns, abs=10)
-    assert 100 <= int(result.stdout.split()[-1]) < 150  # in 800 steps
+    assert 40 <= int(result.stdout.split()[-1]) < 80  # in 800 steps, or 4 s

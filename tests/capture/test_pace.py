@@ -27,17 +27,17 @@ def readings(pace, steps, *, waits_ms, stall_at=None):
 
 
 @pytest.mark.parametrize("waits_ms", [0, 5, 10])
-def test_a_job_under_way_is_read_once_a_second_however_much_it_waits(waits_ms):
+def test_a_job_under_way_is_read_every_five_seconds_however_much_it_waits(waits_ms):
     pace = Pace()
     assert readings(pace, range(1, 300), waits_ms=waits_ms) == list(range(1, 300))
-    readings(pace, range(300, 1500), waits_ms=waits_ms)
-    assert len(readings(pace, range(1500, 2500), waits_ms=waits_ms)) == 10
+    readings(pace, range(300, 6000), waits_ms=waits_ms)
+    assert len(readings(pace, range(6000, 11_000), waits_ms=waits_ms)) == 10
 
 
 def test_an_unusual_wait_brings_a_reading_forward():
     pace = Pace()
-    stall_at = readings(pace, range(1, 1500), waits_ms=0)[-1] + 150
-    assert stall_at + 1 in readings(pace, range(1500, 1700), waits_ms=0, stall_at=stall_at)
+    stall_at = readings(pace, range(1, 1500), waits_ms=0)[-1] + 200
+    assert stall_at + 1 in readings(pace, range(1500, 1800), waits_ms=0, stall_at=stall_at)
 
 
 def test_after_a_queue_every_wait_is_read_for_ten_seconds():

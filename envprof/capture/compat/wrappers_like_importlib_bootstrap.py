@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from threading import get_ident
 from time import perf_counter_ns, process_time_ns, thread_time_ns
 from typing import Any
 
@@ -20,9 +19,9 @@ from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from envprof.capture.compat.dynamo import skipped
-from envprof.capture.cpu_clocks import STEPS_PER_READING, UNREAD
+from envprof.capture.cpu_clocks import READING_GAP_NS, UNREAD
 from envprof.capture.cruise import BEFORE_CLOSURE
-from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, main
+from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, is_main, main
 
 Enter = Callable[[int, object], object]
 Leave = Callable[[Any, bool], None]
@@ -50,9 +49,7 @@ def phase(call: Function, which: int, enter: Enter, leave: Leave) -> Function:
     def call_phase(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return call(*args, **kwargs)
-        thread = main.thread
-        if thread.ident != get_ident():
-            thread = current.thread
+        thread = main if is_main() else current.thread
         token = taken = None
         try:
             if is_module and thread.skip_modules:
@@ -100,9 +97,7 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
             if subject is None:
                 compiled_step.optimizer = args[0]
             return call(*args, **kwargs)
-        thread = main.thread
-        if thread.ident != get_ident():
-            thread = current.thread
+        thread = main if is_main() else current.thread
         token = taken = None
         try:
             cruise = thread.cruise
@@ -115,17 +110,18 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
             if taken is not None:
                 now_ns, ledger, lead = perf_counter_ns(), taken.ledger, taken.lead
                 step = (ledger.step or 0) + 1
-                if now_ns < taken.long_at_ns and step % STEPS_PER_READING:
+                if now_ns < taken.long_at_ns and now_ns < taken.cpu_due_ns:
                     cpu_ns = all_cpu_ns = UNREAD
                     is_due = False
                 else:
                     cpu_ns, all_cpu_ns = thread_time_ns(), process_time_ns()
+                    taken.cpu_due_ns = now_ns + READING_GAP_NS
                     is_due = now_ns >= taken.until_ns or now_ns - cpu_ns >= taken.until_off_core_ns
                 if (
                     args[0] is lead()  # no call follows, so no other thread runs until the step has ended
                     and thread.cruise is taken
                     and compiled_step.optimizer is None
-                    and not (is_due or taken.requests or step >= taken.until_step)
+                    and not (is_due or step >= taken.until_step)
                 ):
                     taken.long_at_ns = now_ns + taken.short_ns
                     gc_ns, compile_ns = ledger.counters.gc_ns, ledger.counters.compile_ns
