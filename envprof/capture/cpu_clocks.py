@@ -5,54 +5,59 @@ A step that could be a stall always ends with a reading, and totals over steps s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from envprof.store.steps import ROW
 
 SHORT_NS = 20_000_000
 READING_GAP_NS = 100_000_000
 UNREAD = 0
 
-Clocks = tuple[int, int, int]  # wall time, the thread's CPU time and the process's
+_DURATION, _THREAD, _PROCESS = map(
+    (ROW.names or ()).index, ("duration_ns", "thread_cpu_ns", "process_cpu_ns")
+)
 
 
 class CpuClocks:
     def __init__(self) -> None:
         self._rates: tuple[float, float] | None = None  # CPU time for wall time, in the latest short steps
-        self._read = self._last = (0, 0, 0)
+        self.begin(0, 0)
 
     @property
     def can_fill(self) -> bool:
         return self._rates is not None
 
-    def begin(self, read: Clocks) -> None:
-        self._read = self._last = read
+    def begin(self, thread_ns: int, process_ns: int) -> None:
+        self.thread_ns, self.process_ns = thread_ns, process_ns  # as far as steps have been given them
+        self._read = thread_ns, process_ns
+        self._since_read_ns = 0
 
-    def fill(self, ends: Sequence[Clocks]) -> list[Clocks]:
-        """The clocks at the ends of the next steps, with those that are `UNREAD` filled in."""
-        filled: list[Clocks] = []
-        unread_ns: list[int] = []
-        began_ns = self._last[0]
-        for end in ends:
-            time_ns, thread_ns, process_ns = end
-            if thread_ns == UNREAD:
-                unread_ns.append(time_ns)
-            else:
-                if time_ns - began_ns < SHORT_NS and (span_ns := time_ns - self._read[0]):
-                    self._rates = (
-                        (thread_ns - self._read[1]) / span_ns,
-                        (process_ns - self._read[2]) / span_ns,
-                    )
-                filled += map(self._estimate, unread_ns)
-                unread_ns.clear()
-                self._read = end
-                # An estimate may have run ahead.
-                self._last = time_ns, max(thread_ns, self._last[1]), max(process_ns, self._last[2])
-                filled.append(self._last)
-            began_ns = time_ns
-        return [*filled, *map(self._estimate, unread_ns)]
+    def fill(self, rows: list[list[int]]) -> None:
+        """Turns the next rows' readings of the clocks, or `UNREAD`, into the CPU times of their steps."""
+        unread: list[list[int]] = []
+        for row in rows:
+            if row[_THREAD] == UNREAD:
+                unread.append(row)
+                continue
+            read = row[_THREAD], row[_PROCESS]
+            span_ns = self._since_read_ns + sum([found[_DURATION] for found in unread]) + row[_DURATION]
+            if row[_DURATION] < SHORT_NS and span_ns:
+                self._rates = (read[0] - self._read[0]) / span_ns, (read[1] - self._read[1]) / span_ns
+            if unread:
+                self._estimate(unread)
+                unread = []
+            # An estimate may have run ahead.
+            row[_THREAD], row[_PROCESS] = max(read[0] - self.thread_ns, 0), max(read[1] - self.process_ns, 0)
+            self.thread_ns += row[_THREAD]
+            self.process_ns += row[_PROCESS]
+            self._read, self._since_read_ns = read, 0
+        if unread:
+            self._estimate(unread)
+            self._since_read_ns += sum([found[_DURATION] for found in unread])
 
-    def _estimate(self, time_ns: int) -> Clocks:
+    def _estimate(self, rows: list[list[int]]) -> None:
         assert self._rates
-        (last_ns, thread_ns, process_ns), (thread_rate, process_rate) = self._last, self._rates
-        span_ns = time_ns - last_ns
-        self._last = time_ns, thread_ns + int(span_ns * thread_rate), process_ns + int(span_ns * process_rate)
-        return self._last
+        thread_rate, process_rate = self._rates
+        for row in rows:
+            row[_THREAD] = thread_ns = int(row[_DURATION] * thread_rate)
+            row[_PROCESS] = process_ns = int(row[_DURATION] * process_rate)
+            self.thread_ns += thread_ns
+            self.process_ns += process_ns

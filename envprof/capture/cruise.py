@@ -11,12 +11,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import starmap
 from operator import sub
 
-from envprof.capture.cpu_clocks import Clocks, CpuClocks
+from envprof.capture.cpu_clocks import CpuClocks
 from envprof.capture.ledger import Mark, StepLedger
-from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, VISIT_SHIFT, ThreadClock
+from envprof.capture.phases import BACKWARD, DATA, FORWARD, OPTIMIZER, VISIT_SHIFT, ThreadClock
 from envprof.store.steps import pack_row
 
 BEFORE_CLOSURE = -1  # on the tape, a part of the optimizer's phase that does not end it
@@ -56,7 +56,7 @@ class Cruise:
         began = self.began
         self.long_at_ns = began.time_ns + self.short_ns
         self._totals_ns = began.totals_ns.copy()
-        self.cpu.begin((began.time_ns, began.thread_cpu_ns, began.process_cpu_ns))
+        self.cpu.begin(began.thread_cpu_ns, began.process_cpu_ns)
 
     def stop(self) -> None:
         with self.lock:
@@ -82,9 +82,9 @@ class Cruise:
                     self.thread.totals_ns[phase] += more_ns
 
     def _read(self, entries: list[int]) -> None:
-        totals_ns, optimizer_ns, step = self._totals_ns, self.began.totals_ns[OPTIMIZER], self.step
-        numbers, visited = iter(entries), self.visits.append
-        fetched_in, ends, clocks = [], [], []
+        ledger, counters, step, totals_ns = self.ledger, self.ledger.counters, self.step, self._totals_ns
+        start_ns, _, had_ns, calls, _, _, had_gc_ns, had_compile_ns = self.began
+        numbers, visited, fetched_in, rows = iter(entries), self.visits.append, [], []
         for phase, began_ns, ended_ns in zip(numbers, numbers, numbers, strict=True):
             visit_ns = ended_ns - began_ns
             if phase == BEFORE_CLOSURE:
@@ -98,40 +98,36 @@ class Cruise:
                 elif phase == FORWARD:
                     self.thread.model_calls += 1
                 continue
-            step += 1
-            visited(totals_ns[OPTIMIZER] - optimizer_ns << VISIT_SHIFT | OPTIMIZER)
-            visited(~step)
-            optimizer_ns = totals_ns[OPTIMIZER]
-            thread_cpu_ns, process_cpu_ns, gc_ns, compile_ns = islice(numbers, 4)
-            clocks.append((ended_ns, thread_cpu_ns, process_cpu_ns))
-            ends.append((totals_ns.copy(), gc_ns, compile_ns))
-        self.count_fetches(fetched_in)
-        self._add_rows(self.cpu.fill(clocks), ends)
-
-    def _add_rows(self, clocks: list[Clocks], ends: list[tuple[list[int], int, int]]) -> None:
-        ledger, counters = self.ledger, self.ledger.counters
-        memory = (counters.rss_bytes, counters.device_allocated_bytes, counters.device_reserved_bytes)
-        start_ns, _, had_ns, calls, *had_clocks_ns = self.began
-        for (ended_ns, *clocks_ns), (totals_ns, *counted_ns) in zip(clocks, ends, strict=True):
-            clocks_ns += counted_ns
-            _, data_ns, forward_ns, backward_ns, optimizer_ns, _ = map(sub, totals_ns, had_ns)
-            row = pack_row(
+            optimizer_ns = totals_ns[OPTIMIZER] - had_ns[OPTIMIZER]
+            row = [
                 ledger.numbering,
                 0,
-                self.step,
-                self.step,
+                step,
+                step,
                 1,
                 start_ns - ledger.started_ns,
                 ended_ns - start_ns,
-                data_ns,
-                forward_ns,
-                backward_ns,
+                totals_ns[DATA] - had_ns[DATA],
+                totals_ns[FORWARD] - had_ns[FORWARD],
+                totals_ns[BACKWARD] - had_ns[BACKWARD],
                 optimizer_ns,
-                *map(sub, clocks_ns, had_clocks_ns),
-                *memory,
-            )
-            ledger.rows.append(row)
-            self.step += 1
-            start_ns, had_ns, had_clocks_ns = ended_ns, totals_ns, clocks_ns
-        ledger.no_grad_history.extend([0] * len(ends))
-        self.began = ledger.began = Mark(start_ns, self.thread, had_ns, calls, *had_clocks_ns)
+                next(numbers),
+                next(numbers),
+                (gc_ns := next(numbers)) - had_gc_ns,
+                (compile_ns := next(numbers)) - had_compile_ns,
+                counters.rss_bytes,
+                counters.device_allocated_bytes,
+                counters.device_reserved_bytes,
+            ]
+            rows.append(row)
+            step, start_ns, had_ns = step + 1, ended_ns, totals_ns.copy()
+            had_gc_ns, had_compile_ns = gc_ns, compile_ns
+            visited(optimizer_ns << VISIT_SHIFT | OPTIMIZER)
+            visited(~step)
+        self.cpu.fill(rows)
+        ledger.rows.extend(starmap(pack_row, rows))
+        self.count_fetches(fetched_in)
+        ledger.no_grad_history.extend([0] * len(rows))
+        clocks_ns = self.cpu.thread_ns, self.cpu.process_ns, had_gc_ns, had_compile_ns
+        self.began = ledger.began = Mark(start_ns, self.thread, had_ns, calls, *clocks_ns)
+        self.step = step

@@ -11,6 +11,7 @@ from envprof.capture.cpu_clocks import SHORT_NS, UNREAD, CpuClocks
 from envprof.capture.ledger import Mark, StepLedger
 from envprof.capture.observers.sampler import Sampler
 from envprof.capture.pace import Pace
+from envprof.store.steps import ROW
 
 MS = 1_000_000
 
@@ -61,27 +62,31 @@ def test_a_collection_is_placed_only_by_a_sample_that_was_near_it(monkeypatch, g
 STEPS = st.tuples(st.integers(1, 2 * SHORT_NS), st.floats(0, 1), st.booleans(), st.booleans())
 
 
+def cpu_times(cpu, ends):
+    """`ends` has each step's duration, and the two CPU clocks at its end."""
+    columns = [ROW.names.index(name) for name in ("duration_ns", "thread_cpu_ns", "process_cpu_ns")]
+    rows = [[dict(zip(columns, end, strict=True)).get(column) for column in range(len(ROW))] for end in ends]
+    cpu.fill(rows)
+    return [(row[columns[1]], row[columns[2]]) for row in rows]
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.lists(STEPS, max_size=40))
-def test_filled_clocks_never_run_back_and_meet_the_true_ones_again(job):
-    cpu, batch, filled = CpuClocks(), [], []
-    cpu.begin((0, 1, 1))
-    time_ns, cpu_ns = 0, 1
+def test_cpu_times_are_never_negative_and_add_up_to_the_clocks(job):
+    cpu, batch, times, cpu_ns = CpuClocks(), [], [], 0
     for duration_ns, on_core, is_read, ends_batch in [(MS, 1, True, True), *job, (10**10, 1, True, True)]:
-        time_ns, cpu_ns = time_ns + duration_ns, cpu_ns + int(duration_ns * on_core)
+        cpu_ns += int(duration_ns * on_core)
         is_read |= duration_ns >= SHORT_NS
-        batch.append((time_ns, cpu_ns, 2 * cpu_ns) if is_read else (time_ns, UNREAD, UNREAD))
+        batch.append((duration_ns, cpu_ns, 2 * cpu_ns) if is_read else (duration_ns, UNREAD, UNREAD))
         if ends_batch:
-            filled += cpu.fill(batch)
+            times += cpu_times(cpu, batch)
             batch.clear()
-    assert len(filled) == len(job) + 2
-    assert filled[-1] == (time_ns, cpu_ns, 2 * cpu_ns)
-    for before, after in itertools.pairwise(filled):
-        assert all(one <= other for one, other in zip(before, after, strict=True))
+    assert [sum(column) for column in zip(*times, strict=True)] == [cpu_ns, 2 * cpu_ns]
+    assert min(map(min, times)) >= 0
 
 
 def test_steps_that_share_a_reading_share_it_by_their_lengths():
     cpu = CpuClocks()
-    cpu.begin((0, 100, 100))
-    ends = [(10, UNREAD, UNREAD), (40, UNREAD, UNREAD), (60, 130, 220)]
-    assert cpu.fill(ends) == [(10, 105, 120), (40, 120, 180), (60, 130, 220)]
+    cpu.begin(100, 100)
+    ends = [(10, UNREAD, UNREAD), (30, UNREAD, UNREAD), (20, 130, 220)]
+    assert cpu_times(cpu, ends) == [(5, 20), (15, 60), (10, 40)]
