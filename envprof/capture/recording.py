@@ -311,7 +311,9 @@ class Recording:
         try:
             if windows:
                 self._watch(windows)
-            if (now_s := time.monotonic()) >= self._next_tick_s and not self.failed:
+            now_s = time.monotonic()
+            self._next_tick_s = min(self._next_tick_s, now_s + tick_s)  # a window may have opened
+            if now_s >= self._next_tick_s and not self.failed:
                 self._next_tick_s = now_s + tick_s - _WATCH_S / 2
                 check_backlog(len(self.ledger.rows))
                 for tick in self._on_tick:

@@ -53,6 +53,7 @@ class WindowHost:
         if part.thread != self.main_thread:  # a thread that ends with its window open can crash the job
             phases.at_end_of_thread(self._thread_ending)
         self._recording.ledger.flags |= steps.RECORDED
+        self._recording.ticker.wake()  # it keeps the window within its size
         for opened in listeners(self._recording.observers, "window_opened"):
             opened(part.name, part.wanted.kind)
 

@@ -46,6 +46,21 @@ def test_millions_of_operators_in_one_step(jobs):
     assert [window["steps"] for window in process["windows"][1:]] == [[2], [4]]
 
 
+def test_a_late_window_is_watched_from_its_start_though_samples_have_become_rare(jobs):
+    script = """
+    from envprof.capture import dispatch, pace
+    def late(step):
+        if step == 8:
+            pace._EARLY_NS, pace._SHORTEST_TICK_S, pace._LONGEST_TICK_S = 0, 60, 60
+            time.sleep(0.3)
+            dispatch.recordings[0].plan.add("late", 10, 1)
+        if step == 10:
+            churn(500_000)
+    train(12, late)
+    """
+    assert "window-cut" in message_ids(run_bounded(jobs, script).process)
+
+
 def test_one_endless_forward_on_another_thread(jobs):
     script = """
     class Leaf(nn.Module):
