@@ -7,12 +7,15 @@ import operator
 import statistics
 import sys
 import time
+from functools import partial
 
 import torch
 from overhead import alternating
 
 from envprof.capture import dispatch, lifecycle
+from envprof.capture.observers.live.backward import BackwardClock
 from envprof.capture.pace import EARLY_STEPS
+from envprof.capture.phases import BACKWARD
 
 (recording,) = dispatch.recordings
 
@@ -37,24 +40,37 @@ def compare(step, steps, pairs, then=int):
     return statistics.median(seconds[False]), statistics.median(added), spread
 
 
-def training(model, batch, warm_up=50, wait_s=0):
+def training(model, batch, warm_up=50, wait_s=0, also=None):
+    """`also` makes one more call for each step."""
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
-
-    def collate(_):
-        if wait_s:
-            time.sleep(wait_s)
-        return batch
-
-    batches = iter(torch.utils.data.DataLoader(range(10**9), collate_fn=collate))
+    batches, extra = loading(batch, wait_s), also and also()
 
     def step():
         optimizer.zero_grad()
         model(next(batches)).sum().backward()
+        if extra:
+            extra()
         optimizer.step()
 
     for _ in range(warm_up):
         step()
     return step
+
+
+def loading(batch, wait_s=0):
+    def collate(_):
+        if wait_s:
+            time.sleep(wait_s)
+        return batch
+
+    return iter(torch.utils.data.DataLoader(range(10**9), collate_fn=collate))
+
+
+EXTRAS = {
+    "a no-grad model": lambda: partial(torch.no_grad()(torch.nn.Identity()), None),
+    "a second loader": lambda: partial(next, loading(None)),
+    "a second optimizer": lambda: torch.optim.SGD(torch.nn.Linear(2, 2).parameters(), lr=0).step,
+}
 
 
 def background_shares(step, seconds):
@@ -103,8 +119,8 @@ def long_step(title, step, pairs):
     )
 
 
-def short_step(title, pairs):
-    step = training(torch.nn.Linear(2, 2), torch.ones(1, 2))
+def short_step(title, pairs, also=None):
+    step = training(torch.nn.Linear(2, 2), torch.ones(1, 2), also=also)
     # With the sums that the writing thread does for these steps.
     base, added, spread = compare(step, 40, pairs, then=recording.cruising.catch_up)
     print(f"{title}: hooks {added * 1e6:.0f} +- {spread * 1e6:.0f} us on {base * 1e6:.0f} us  (<= 50 us)")
@@ -127,11 +143,19 @@ def main(rounds):
     base, added, spread = compare(lambda: nested(None), 3, rounds * 20)
     print(f"module call: {added * 1e3:.2f} +- {spread * 1e3:.2f} us on {base * 1e3:.2f} us  (<= 1 us)")
 
+    def variant(title, also=None):
+        short_step(f"smallest step, {title}", rounds * 10, also)
+        base, added, spread = compare(training(model, torch.ones(rows, 256), also=also), 2, rounds * 100)
+        print(f"computing step, {title}: hooks {added / base:.2%} +- {spread / base:.2%}")
+
+    for title, also in EXTRAS.items():
+        variant(f"with {title}", also)
     recording.cruising.offer = lambda thread: None
     recording.cruising.stop()
-    short_step("smallest step, the long way", rounds * 10)
-    base, added, spread = compare(training(model, torch.ones(rows, 256)), 2, rounds * 50)
-    print(f"computing step, the long way: hooks {added / base:.2%} +- {spread / base:.2%}")
+    variant("the long way")
+    BackwardClock.follows = lambda self, phase: phase == BACKWARD
+    recording.listen()
+    variant("timing backward as one of several CPU ranks does")
 
 
 if __name__ == "__main__":

@@ -53,6 +53,14 @@ class CpuClocks:
             self._estimate(unread)
             self._since_read_ns += sum([found[_DURATION] for found in unread])
 
+    def expected_after(self, elapsed_ns: int) -> tuple[int, int]:
+        """The clocks, this long after the last row's end."""
+        assert self._rates
+        thread_rate, process_rate = self._rates
+        return self.thread_ns + int(elapsed_ns * thread_rate), self.process_ns + int(
+            elapsed_ns * process_rate
+        )
+
     def _estimate(self, rows: list[list[int]]) -> None:
         assert self._rates
         thread_rate, process_rate = self._rates

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _FRUITLESS_IN_A_ROW = 4
 _STEPS_OF_REST = 32
+_LONGEST_TAPE = 100_000
 
 
 class Cruising:
@@ -63,7 +64,8 @@ class Cruising:
                 lock=self._lock,
                 visits=recording.visits,
                 lead=lead,
-                iterator=fetches.iterator,
+                challengers=recording.rule.challengers,
+                sources=fetches.sources,
                 count_fetches=fetches.add,
                 cpu=self._cpu,
                 short_ns=SHORT_NS if self._cpu.can_fill and not pace.watches_waits(began.time_ns) else 0,
@@ -79,6 +81,11 @@ class Cruising:
     def catch_up(self) -> None:
         """Gives the ledger the rows of all the steps that have ended."""
         if cruise := self._cruise:
+            cruise.catch_up()
+
+    def limit_tape(self) -> None:
+        """The writing thread reads the tape, but may be stuck on storage."""
+        if (cruise := self._cruise) and len(cruise.tape) > _LONGEST_TAPE:
             cruise.catch_up()
 
     def stop(self) -> None:

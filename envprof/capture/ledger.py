@@ -56,7 +56,7 @@ class StepLedger:
         self._origin: Mark | None = None
         self.began: Mark | None = None  # the step in progress
         self._thread_starts: dict[ThreadClock, Mark] = {}
-        self.no_grad_history: collections.deque[int] = collections.deque(maxlen=9)
+        self._no_grad_history: collections.deque[int] = collections.deque(maxlen=9)
 
     def mark(self) -> Mark:
         thread, now_ns, counters = current.thread, self._clock(), self.counters
@@ -98,6 +98,13 @@ class StepLedger:
         self.rows.append(self._row(index, start, mark))
         self._begin_at(mark, index + 1)
 
+    def evaluation_flag(self, no_grad_calls: int) -> int:
+        """Called once for each step, in order. A teacher model in every step is no evaluation."""
+        history = self._no_grad_history
+        unusual = no_grad_calls and history and no_grad_calls > statistics.median_low(history)
+        history.append(no_grad_calls)
+        return steps.EVALUATION if unusual else 0
+
     def _begin_at(self, mark: Mark, index: int) -> None:
         if self.began and self.began.thread is not mark.thread and self.step is not None:
             if len(self._thread_starts) > 1024:
@@ -122,11 +129,7 @@ class StepLedger:
             # Threads that take turns to end steps overlap.
             phases_ns = [phase_ns * duration_ns // total_ns for phase_ns in phases_ns]
         flags = self.flags if index else self.flags | steps.FIRST
-        # More no-grad model calls than recent steps made: a teacher model in every step is no evaluation.
-        calls, history = end.no_grad_calls - own_start.no_grad_calls, self.no_grad_history
-        if calls and history and calls > statistics.median_low(history):
-            flags |= steps.EVALUATION
-        history.append(calls)
+        flags |= self.evaluation_flag(end.no_grad_calls - own_start.no_grad_calls)
         counters = self.counters
         return steps.pack_row(
             self.numbering,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from envprof.store.folder import ProcessFolder
@@ -11,10 +11,10 @@ from envprof.store.steps import Rows
 
 
 class Fetches(NamedTuple):
-    """Stands in for `entered` and `left` around fetches from one loader's iterator."""
+    """Stands in for `entered` and `left` around fetches from the iterators that an observer knows."""
 
-    iterator: Callable[[], object]  # a weak reference
-    add: Callable[[Sequence[int | None]], None]  # given the step of each fetch
+    sources: Mapping[int, int]  # by the id of a living iterator, the number of its loader
+    add: Callable[[Sequence[tuple[int, int]]], None]  # given each fetch's source and step
 
 
 class Observer:

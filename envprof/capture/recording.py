@@ -315,6 +315,7 @@ class Recording:
             self._next_tick_s = min(self._next_tick_s, now_s + tick_s)  # a window may have opened
             if now_s >= self._next_tick_s and not self.failed:
                 self._next_tick_s = now_s + tick_s - _WATCH_S / 2
+                self.cruising.limit_tape()
                 check_backlog(len(self.ledger.rows))
                 for tick in self._on_tick:
                     tick()

@@ -39,7 +39,7 @@ class StepRule(Generic[_Mark]):
         self._optimizer_built = False
         self._model: Callable[[], object] = _nobody
         self._lead: Callable[[], object] = _nobody
-        self._challengers: dict[int, _Mark] = {}
+        self.challengers: dict[int, _Mark] = {}  # by id, the optimizers that have stepped since the lead
         self._unclaimed_forwards: list[_Mark] = []
         self.batch_in_use = False
         self.counts_batches = setting == "dataloader"
@@ -47,7 +47,7 @@ class StepRule(Generic[_Mark]):
 
     def steady_lead(self) -> Callable[[], object] | None:
         """A reference to the lead optimizer, if its next step would do nothing but end a step."""
-        steady = self._counting == "optimizer" and self.ignores_models and not self._challengers
+        steady = self._counting == "optimizer" and self.ignores_models and not self.challengers
         return self._lead if steady and self._setting != "manual" else None
 
     def optimizer_built(self) -> None:
@@ -63,13 +63,13 @@ class StepRule(Generic[_Mark]):
             return
         lead = self._lead()
         if lead is not optimizer:
-            if lead is not None and id(optimizer) not in self._challengers:
-                self._challengers[id(optimizer)] = self._ledger.mark()
+            if lead is not None and id(optimizer) not in self.challengers:
+                self.challengers[id(optimizer)] = self._ledger.mark()
                 return
-            if id(optimizer) in self._challengers:
-                self._ledger.end_step(self._challengers[id(optimizer)], "optimizer")
+            if id(optimizer) in self.challengers:
+                self._ledger.end_step(self.challengers[id(optimizer)], "optimizer")
             self._lead = weakref.ref(optimizer)
-        self._challengers.clear()
+        self.challengers.clear()
         self._end_step("optimizer")
 
     def optimizers_stepped(self, optimizers: list[object]) -> None:

@@ -96,7 +96,7 @@ from envprof.capture import dispatch, phases
 from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
 
 (recording,) = dispatch.recordings
-chance, now_ns, cruised = random.Random(0), time.perf_counter_ns(), 0
+chance, now_ns, cruised = random.Random(0), time.perf_counter_ns(), [0, 0]
 recording.ledger._clock = lambda: now_ns
 dispatch.perf_counter_ns = wrappers.perf_counter_ns = lambda: now_ns
 if sys.argv[1] == "long":
@@ -140,24 +140,32 @@ def elsewhere(action):
 net, depth = Net(1, 1), 0
 lead, second = Outer(net.parameters()), Inner(net.parameters())
 loader = torch.utils.data.DataLoader(range(10**6), collate_fn=work)
-batches = iter(loader)
+second_loader = torch.utils.data.DataLoader(range(10**6), batch_size=2, collate_fn=work)
+batches, second_batches = iter(loader), iter(second_loader)
 passes = torch.enable_grad()(lambda: net(torch.ones(1)).sum().backward())
+teach = torch.no_grad()(lambda: net(torch.ones(1)))
 surprises = [
-    passes, second.step, torch.no_grad()(lambda: net(torch.ones(1))), lambda: next(batches),
+    passes, second.step, teach, lambda: next(batches), lambda: next(second_batches),
     lambda: next(iter(loader)), lambda: elsewhere(recording.cruising.catch_up),
     lambda: elsewhere(recording.cruising.stop),
 ]
-for step in range(1500):
+for step in range(3000):
     under_way = phases.current.thread.cruise
     work()
     next(batches)
+    if step > 1500:
+        teach()
+        next(second_batches)
+        second.step(passes) if step % 3 else second.step()
+    if step % 500 == 499:
+        lead = Outer(net.parameters())
     if step % 2:
         lead.step(passes)
     else:
         passes()
         lead.step()
-    cruised += under_way is not None and under_way is phases.current.thread.cruise
-print(cruised)
+    cruised[step > 1500] += under_way is not None and under_way is phases.current.thread.cruise
+print(min(cruised))
 """
 
 
@@ -175,9 +183,47 @@ def test_both_ways_agree_on_a_tangled_job(jobs):
         cruised[way] = int(result.stdout)
         assert result.process["messages"] == []
     assert cruised["long"] == 0
-    assert cruised["short"] > 600  # steps that took it from beginning to end
-    assert len(found["short"][0]) >= 1500
+    assert cruised["short"] > 600  # steps that took it from beginning to end, in either half
+    assert len(found["short"][0]) >= 3000
     assert found["short"] == found["long"]
+
+
+SHAPES = """
+from torch.utils.checkpoint import checkpoint
+from envprof.capture import phases
+
+class Wrapping(Descent):
+    def step(self):
+        optimizer.step()
+
+second, wrapping, x = Descent(model.parameters()), Wrapping(model.parameters()), torch.ones(8)
+loaders = [iter(torch.utils.data.DataLoader(range(10**6), size)) for size in (1, 2)]
+shapes = {
+    "teacher": lambda: [torch.no_grad()(model)(x), optimizer.step()],
+    "loaders": lambda: [*map(next, loaders), optimizer.step()],
+    "optimizers": lambda: [second.step(), optimizer.step()],
+    "checkpoints": lambda: [
+        checkpoint(model, x.clone().requires_grad_(), use_reentrant=True).sum().backward(), optimizer.step()
+    ],
+    "wrapping": wrapping.step,
+}
+train(350)
+for name, shape in shapes.items():
+    cruised = 0
+    for _ in range(200):
+        under_way = phases.current.thread.cruise
+        model(x).sum().backward()
+        shape()
+        cruised += under_way is not None and under_way is phases.current.thread.cruise
+    print(name, cruised)
+"""
+
+
+def test_common_shapes_of_step_take_the_short_way(jobs):
+    lines = jobs.run(TRAINING, SHAPES).stdout.splitlines()[-5:]
+    cruised = {name: int(steps) for name, steps in map(str.split, lines)}
+    assert len(cruised) == 5
+    assert min(cruised.values()) > 100, cruised
 
 
 UNUSUAL_THEN_ORDINARY = """
@@ -188,8 +234,7 @@ for step in range(1400):
     if step >= 400:
         cruised[step >= 900] += phases.current.thread.cruise is not None
     if step < 900:
-        with torch.no_grad():
-            model(torch.ones(8))
+        iter(torch.utils.data.DataLoader([]))
     model(torch.ones(8)).sum().backward()
     optimizer.step()
 print(*cruised)
@@ -200,6 +245,29 @@ def test_the_short_way_is_seldom_tried_while_no_step_can_take_it(jobs):
     unusual, ordinary = map(int, jobs.run(TRAINING, UNUSUAL_THEN_ORDINARY).stdout.split()[-2:])
     assert 0 < unusual < 25
     assert ordinary > 400
+
+
+ENDLESS_EVALUATION = """
+from envprof.capture import dispatch, phases
+
+(recording,) = dispatch.recordings
+recording.writer.background.stop(10)
+while not phases.current.thread.cruise:
+    train(1)
+tape, identity = phases.current.thread.cruise.tape, torch.nn.Identity()
+with torch.no_grad():
+    for _ in range(200_000):
+        identity(None)
+assert phases.current.thread.cruise.tape is tape
+deadline = time.monotonic() + 10
+while len(tape) > 100_000 and time.monotonic() < deadline:
+    time.sleep(0.01)
+print(len(tape))
+"""
+
+
+def test_the_tape_stays_short_while_nothing_is_written(jobs):
+    assert int(jobs.run(TRAINING, ENDLESS_EVALUATION).stdout.split()[-1]) <= 100_000
 
 
 # Each step computes for 4 ms and waits for 1 ms, by clocks that only the job moves.
@@ -220,11 +288,12 @@ recording.ledger._clock = dispatch.perf_counter_ns = wrappers.perf_counter_ns = 
 ledger.thread_time_ns = wrappers.thread_time_ns = read_cpu
 ledger.process_time_ns = wrappers.process_time_ns = lambda: 3 * cpu_ns
 procfs.run_queue_ns = lambda *_: 0
+other = Descent(model.parameters())
 for step in range(3000):
     model(torch.ones(8)).sum().backward()
     now_ns += 5_000_000 + 30_000_000 * (step in (2501, 2702))
     cpu_ns += 4_000_000 + 30_000_000 * (step == 2702)
-    optimizer.step()
+    (optimizer if step < 2810 else other).step()
 print(readings)
 """
 

@@ -68,6 +68,25 @@ def test_phases_are_timed_on_the_device_with_pooled_events_and_no_waiting(run):
     assert (last["device_allocated_bytes"], last["device_reserved_bytes"]) == (1199, 3597)
 
 
+def test_without_device_events_long_jobs_take_the_short_way_and_still_read_the_allocator(run):
+    _, [(cruised, allocated_bytes)] = run("""
+        from envprof.capture import phases
+        from envprof.store import steps
+        cruised = []
+        def during(step):
+            cruised.append(phases.current.thread.cruise is not None)
+            cuda.State.allocated_bytes = 1000 + step
+            time.sleep(0.03 * (step == 700))
+        with profile(sync_enable=False) as done:
+            cuda.initialise()
+            train(800, during)
+        (path,) = done.path.glob("**/steps.bin")
+        show(sum(cruised), steps.read(path)["device_allocated_bytes"][-1].item())
+    """)
+    assert cruised > 300
+    assert allocated_bytes >= 1700
+
+
 def test_the_options_the_version_and_the_users_setting_are_respected(run):
     _, shown = run("""
         def block(**options):

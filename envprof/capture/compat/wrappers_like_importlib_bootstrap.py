@@ -20,7 +20,7 @@ from torch.compiler import is_dynamo_compiling
 
 from envprof.capture.compat.dynamo import skipped
 from envprof.capture.cpu_clocks import READING_GAP_NS, UNREAD
-from envprof.capture.cruise import BEFORE_CLOSURE
+from envprof.capture.cruise import BEFORE_CLOSURE, FETCH
 from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, is_main, main
 
 Enter = Callable[[int, object], object]
@@ -60,13 +60,17 @@ def phase(call: Function, which: int, enter: Enter, leave: Leave) -> Function:
                 and args
                 and compiled_step.optimizer is None
                 and (not previous or previous == OPTIMIZER)  # a closure is ordinary
-                and (is_grad_enabled() if is_module else not is_fetch or args[0] is cruise.iterator())
+                and (not is_fetch or (source := cruise.sources.get(id(args[0]), -1)) >= 0)
             ):
+                if is_fetch:
+                    cruise.tape += (FETCH, source, 0)
+                elif is_module and not is_grad_enabled():
+                    thread.no_grad_calls += 1
                 began_ns = perf_counter_ns()
                 if previous:
                     cruise.tape += (BEFORE_CLOSURE, thread.since_ns, began_ns)
                 taken, thread.phase, thread.since_ns, thread.skip_modules = cruise, which, began_ns, True
-            else:
+            elif cruise is None or previous != which or is_module:  # else it is part of the outer call
                 token = enter(which, args[0] if args else None)
             result = call(*args, **kwargs) if kwargs else call(*args)
             if taken is not None:
@@ -101,32 +105,46 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
         token = taken = None
         try:
             cruise = thread.cruise
-            if cruise is None or thread.phase or subject or not args or compiled_step.optimizer is not None:
-                token = enter(OPTIMIZER, subject() if subject else args[0] if args else None)
-            else:
+            if cruise and not (thread.phase or subject) and args and compiled_step.optimizer is None:
                 thread.since_ns = perf_counter_ns()
                 taken, thread.phase, thread.optimizer_depth = cruise, OPTIMIZER, 1
+            elif cruise is None or thread.phase != OPTIMIZER:  # else it is part of the outer call
+                token = enter(OPTIMIZER, subject() if subject else args[0] if args else None)
             result = call(*args, **kwargs) if kwargs else call(*args)
             if taken is not None:
-                now_ns, ledger, lead = perf_counter_ns(), taken.ledger, taken.lead
+                now_ns, ledger, lead = perf_counter_ns(), taken.ledger, taken.lead()
                 step = (ledger.step or 0) + 1
+                if args[0] is lead:
+                    challenger, is_ordinary = 0, step < taken.until_step
+                else:
+                    challenger = id(args[0])
+                    is_ordinary = lead is not None and taken.challenged_in.get(challenger) != step
                 if now_ns < taken.long_at_ns and now_ns < taken.cpu_due_ns:
                     cpu_ns = all_cpu_ns = UNREAD
-                    is_due = False
                 else:
                     cpu_ns, all_cpu_ns = thread_time_ns(), process_time_ns()
-                    taken.cpu_due_ns = now_ns + READING_GAP_NS
-                    is_due = now_ns >= taken.until_ns or now_ns - cpu_ns >= taken.until_off_core_ns
-                if (
-                    args[0] is lead()  # no call follows, so no other thread runs until the step has ended
-                    and thread.cruise is taken
-                    and compiled_step.optimizer is None
-                    and not (is_due or step >= taken.until_step)
-                ):
-                    taken.long_at_ns = now_ns + taken.short_ns
-                    gc_ns, compile_ns = ledger.counters.gc_ns, ledger.counters.compile_ns
-                    taken.tape += (OPTIMIZER, thread.since_ns, now_ns, cpu_ns, all_cpu_ns, gc_ns, compile_ns)
-                    ledger.step, thread.phase, thread.optimizer_depth = step, OTHER, 0
+                    if not challenger:
+                        taken.cpu_due_ns = now_ns + READING_GAP_NS
+                        is_ordinary &= now_ns < taken.until_ns and now_ns - cpu_ns < taken.until_off_core_ns
+                # No call follows, so no other thread runs until this is on the tape.
+                if is_ordinary and thread.cruise is taken and compiled_step.optimizer is None:
+                    counters = ledger.counters
+                    taken.tape += (
+                        OPTIMIZER,
+                        thread.since_ns,
+                        now_ns,
+                        challenger,
+                        thread.no_grad_calls,
+                        cpu_ns,
+                        all_cpu_ns,
+                        counters.gc_ns,
+                        counters.compile_ns,
+                    )
+                    if challenger:
+                        taken.challenged_in[challenger] = step
+                    else:
+                        ledger.step, taken.long_at_ns = step, now_ns + taken.short_ns
+                    thread.phase, thread.optimizer_depth = OTHER, 0
                     return result
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next

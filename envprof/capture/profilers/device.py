@@ -70,10 +70,18 @@ class ReopenWithDevice(Observer):
         self._waiting = False
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
-        self._waiting = kind in self._kinds and not self._ready()
+        self._set_waiting(kind in self._kinds and not self._ready())
 
     def window_closing(self) -> None:
-        self._waiting = False
+        self._set_waiting(False)
+
+    def _set_waiting(self, waiting: bool) -> None:
+        if waiting != self._waiting:
+            self._waiting = waiting
+            self._recording.listen()
+
+    def follows(self, phase: int) -> bool:
+        return self._waiting
 
     def entered(self, phase: int, subject: object) -> None:
         if self._waiting and self._ask_to_reopen():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
 from envprof.capture.phases import BACKWARD, current
+from envprof.capture.snapshots import Snapshots
 from envprof.store import live, steps
 from envprof.store.folder import ProcessFolder
 
@@ -31,6 +32,7 @@ class BackwardClock(Observer):
             maxlen=_MOST_WAITING_PASSES
         )
         self._totals: dict[int, live.BackwardTime] = {}
+        self._snapshots = Snapshots(live.BACKWARD, lambda: list(self._totals.values()))
 
     def follows(self, phase: int) -> bool:
         return phase == BACKWARD and self._on_cpu and (self._identity.placement.world_size or 0) > 1
@@ -59,8 +61,12 @@ class BackwardClock(Observer):
         return max(self._queued_ns - before_ns, 0)
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        if not self._passes or not len(rows):
-            return
+        if self._passes and len(rows):
+            self._add_passes(rows)
+        if self._totals:
+            self._snapshots.save_if_due(folder, final)
+
+    def _add_passes(self, rows: steps.Rows) -> None:
         usable = rows[rows["compile_ns"] <= 0][["numbering", "index", "flags"]].tolist()
         flags = {(numbering, index): found for numbering, index, found in usable}
         last = (int(rows["numbering"][-1]), int(rows["index"][-1]))
@@ -70,4 +76,3 @@ class BackwardClock(Observer):
                 total = self._totals.setdefault(flags[step], live.BackwardTime(flags[step]))
                 total.wall_ns += wall_ns
                 total.blocked_ns += blocked_ns
-        folder.write_snapshot(live.BACKWARD, list(self._totals.values()))

@@ -73,7 +73,7 @@ class HangWatch(Observer):
         if thread is None or not step:
             return
         # Evaluation takes no steps, but its calls of the model show that the job gets on.
-        hangs = self._silence.add(now_s - last_s, step, (step, thread.model_calls))
+        hangs = self._silence.add(now_s - last_s, step, (step, thread.model_calls, thread.no_grad_calls))
         pause = self._pause if self._pause and not self._pause.over else None
         length_ns = int(self._silence.length_s * 1e9)
         if not length_ns and self._looks < _MOST_LOOKS and not self._ran_users_code:

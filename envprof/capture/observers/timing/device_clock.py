@@ -7,11 +7,13 @@ phase that the host was in between them, and is read some steps later, when both
 from __future__ import annotations
 
 import collections
+import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from envprof.capture.compat.accelerator import Accelerator
 from envprof.capture.observer import Observer
 from envprof.capture.phases import NAMES, OTHER, OWN, current
+from envprof.capture.snapshots import Snapshots
 from envprof.messages import Message
 from envprof.store import steps, timing
 from envprof.store.folder import ProcessFolder
@@ -56,6 +58,7 @@ class DeviceClock(Observer):
         )
         self._flags: dict[_Step, int] = {}
         self._totals: dict[tuple[int, int], timing.DevicePhases] = {}
+        self._snapshots = Snapshots(timing.DEVICE_PHASES, lambda: list(self._totals.values()))
 
     def entered(self, phase: int, subject: object) -> None:
         now_in = current.thread.phase
@@ -128,16 +131,14 @@ class DeviceClock(Observer):
         keys = zip(recent["numbering"].tolist(), recent["index"].tolist(), strict=True)
         self._flags.update(zip(keys, recent["flags"].tolist(), strict=True))
         newest = next(reversed(self._flags), (-1, -1))
-        changed = False
         while self._finished and self._finished[0][0] <= newest:
             step, spent_ns = self._finished.popleft()
             if (flags := self._flags.get(step)) is not None:
                 self._add(step[0], flags, spent_ns)
-                changed = True
-        for step in list(self._flags)[:-_MOST_UNMATCHED_STEPS]:
+        for step in list(itertools.islice(self._flags, max(len(self._flags) - _MOST_UNMATCHED_STEPS, 0))):
             del self._flags[step]
-        if changed:
-            folder.write_snapshot(timing.DEVICE_PHASES, list(self._totals.values()))
+        if self._totals:
+            self._snapshots.save_if_due(folder, final)
 
     def _add(self, numbering: int, flags: int, spent_ns: list[int]) -> None:
         blank = timing.DevicePhases(numbering, flags, 0, dict.fromkeys(NAMES[OTHER:OWN], 0))

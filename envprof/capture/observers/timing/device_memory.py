@@ -22,6 +22,8 @@ _OUT_OF_MEMORY = "out-of-memory"
 class AllocatorWatch(Observer):
     """Reads where a step begins, so that a leak is not hidden by the activations of the moment."""
 
+    skips_steps = True
+
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._device = accelerator.Accelerator(recording.options.device)
