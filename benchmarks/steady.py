@@ -66,10 +66,13 @@ def loading(batch, wait_s=0):
     return iter(torch.utils.data.DataLoader(range(10**9), collate_fn=collate))
 
 
+# Each looks its method up at every call, or `compare` could not take the hook out.
 EXTRAS = {
     "a no-grad model": lambda: partial(torch.no_grad()(torch.nn.Identity()), None),
     "a second loader": lambda: partial(next, loading(None)),
-    "a second optimizer": lambda: torch.optim.SGD(torch.nn.Linear(2, 2).parameters(), lr=0).step,
+    "a second optimizer": lambda: partial(
+        operator.methodcaller("step"), torch.optim.SGD([torch.ones(1)], lr=0)
+    ),
 }
 
 
