@@ -101,7 +101,7 @@ class StepLedger:
     def evaluation_flag(self, no_grad_calls: int) -> int:
         """Called once for each step, in order. A teacher model in every step is no evaluation."""
         history = self._no_grad_history
-        unusual = no_grad_calls and history and no_grad_calls > statistics.median_low(history)
+        unusual = no_grad_calls > 0 and len(history) > 0 and no_grad_calls > statistics.median_low(history)
         history.append(no_grad_calls)
         return steps.EVALUATION if unusual else 0
 

@@ -330,8 +330,8 @@ class Windows:
             self._host.tell(
                 Message(
                     "timeline-limit",
-                    f"the traces reached timeline_limit ({self._limit_bytes / 2**20:g} MiB) in window "
-                    f"{part.name}, which is cut; no more operators are recorded.",
+                    f"the traces reached timeline_limit ({round(self._limit_bytes / 2**20, 5):g} MiB) in "
+                    f"window {part.name}, which is cut; no more operators are recorded.",
                 )
             )
         elif part.full and self._held:

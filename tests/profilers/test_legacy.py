@@ -96,9 +96,11 @@ def test_an_endless_step_is_cut_and_a_slow_one_is_not(jobs):
 def test_the_trace_keeps_to_timeline_limit(jobs):
     options = {**LEGACY, "timeline_limit": 0.05, "schedule": {"startup": False, "active": 50}}
     result = jobs.run(TRAINING, "train(60)", options=options)
-    (window,) = result.process["windows"]
-    assert 20_000 < len(json.dumps(result.trace(window), separators=(",", ":"))) <= 0.05 * 2**20
-    assert "timeline-limit" in message_ids(result.process)
+    # A window that is seen to be nearly full at the end of a step goes on in a second part.
+    traces = [result.trace(window) for window in result.process["windows"]]
+    assert 20_000 < sum(len(json.dumps(trace, separators=(",", ":"))) for trace in traces) <= 0.05 * 2**20
+    (cut,) = [message for message in result.process["messages"] if message["id"] == "timeline-limit"]
+    assert "(0.05 MiB)" in cut["text"]
 
 
 def test_it_falls_back_where_torch_lacks_it(jobs):
