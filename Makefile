@@ -4,6 +4,7 @@ TORCH ?= torch==2.13.0
 # Python version and torch requirement, for `make matrix`.
 MATRIX ?= 3.10:torch==2.6.0 3.13:torch
 BIN := $(VENV)/bin
+DEV := --quiet '$(TORCH)' --requirement requirements-dev.txt
 # The tests start hundreds of interpreters, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -15,8 +16,10 @@ $(VENV)/.installed: pyproject.toml $(wildcard startup/*)
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# uv saves over a minute, but does not read pip's settings, such as a mirror.
 $(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt
-	$(BIN)/python -m pip install --quiet --no-compile '$(TORCH)' --requirement requirements-dev.txt
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --python $(BIN)/python $(DEV) || $(BIN)/python -m pip install --no-compile $(DEV)
 	touch $@
 
 demo: $(VENV)/.installed
