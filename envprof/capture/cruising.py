@@ -102,4 +102,4 @@ class Cruising:
 
 
 def _hears_phases(observer: Observer) -> bool:
-    return bool(listeners([observer], "entered") or listeners([observer], "left"))
+    return not observer.windows_only and any(listeners([observer], edge) for edge in ("entered", "left"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ class Observer:
 
     # True: once a job is under way, `step_began` is called only now and then, and after a step that waited.
     skips_steps = False
+    # True: between windows it may miss steps, and either edge of a phase.
+    windows_only = False
     fetches: Fetches | None = None
 
     def follows(self, phase: int) -> bool:
@@ -37,7 +40,7 @@ class Observer:
 
     def next_step(self, step: int) -> float:
         """After `step_began(step)`: the next step whose beginning it must hear of."""
-        return step + 1
+        return math.inf if self.windows_only else step + 1
 
     def entered(self, phase: int, subject: object) -> None:
         """`subject` is the module, optimizer, loader or loader's iterator."""

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from envprof.capture import phases
 from envprof.store import steps
 from tests.jobs import TRAINING, Jobs
 
@@ -224,6 +225,38 @@ def test_common_shapes_of_step_take_the_short_way(jobs):
     cruised = {name: int(steps) for name, steps in map(str.split, lines)}
     assert len(cruised) == 5
     assert min(cruised.values()) > 100, cruised
+
+
+LATE_WINDOW = """
+from envprof.capture import dispatch, phases
+
+cruised = []
+def during(step):
+    cruised.append(phases.current.thread.cruise is not None)
+    if step == 600:
+        dispatch.recordings[0].plan.add("late", 610, 3)
+train(700, during)
+print(sum(cruised))
+"""
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"with_stack": True, "record_shapes": True, "profile_framework": "all"}, {"profiler": "advanced"}],
+)
+def test_what_records_only_in_windows_rests_between_them(jobs, options):
+    result = jobs.run(TRAINING, LATE_WINDOW, options=options)
+    assert int(result.stdout.split()[-1]) > 250
+    _, early, late = result.process["windows"]
+    assert late["steps"] == [610, 611, 612]
+
+    def contents(window):
+        if not window["trace"]:
+            return sorted(path.rpartition("/")[2] for path in window["files"])
+        events = result.trace(window)["traceEvents"]
+        return sorted(event["name"] for event in events if event["name"] in phases.NAMES)
+
+    assert contents(late) == contents(early) != []
 
 
 UNUSUAL_THEN_ORDINARY = """

@@ -56,6 +56,7 @@ class _Run:
 class CallRecorder(ObservingRecorder, Observer):
     capacity_events = _CAPACITY_FUNCTIONS // _FUNCTIONS_PER_EVENT
     bytes_per_event = 20
+    windows_only = True
 
     def __init__(self, recording: Recording) -> None:
         self.observers = [self]

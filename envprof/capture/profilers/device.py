@@ -61,6 +61,8 @@ class ReopenWithDevice(Observer):
     A scheduled window is left whole, and the next one has them.
     """
 
+    windows_only = True
+
     def __init__(
         self, recording: Recording, ready: Callable[[], object], kinds: Container[WindowKind]
     ) -> None:
@@ -70,18 +72,10 @@ class ReopenWithDevice(Observer):
         self._waiting = False
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
-        self._set_waiting(kind in self._kinds and not self._ready())
+        self._waiting = kind in self._kinds and not self._ready()
 
     def window_closing(self) -> None:
-        self._set_waiting(False)
-
-    def _set_waiting(self, waiting: bool) -> None:
-        if waiting != self._waiting:
-            self._waiting = waiting
-            self._recording.listen()
-
-    def follows(self, phase: int) -> bool:
-        return self._waiting
+        self._waiting = False
 
     def entered(self, phase: int, subject: object) -> None:
         if self._waiting and self._ask_to_reopen():

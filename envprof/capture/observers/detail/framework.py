@@ -29,6 +29,8 @@ _event = partial(own.OwnEvent, own.FRAMEWORK)
 
 
 class FrameworkEvents(Observer):
+    windows_only = True
+
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._ranges = OwnRanges(recording.options)

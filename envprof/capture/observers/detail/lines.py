@@ -27,6 +27,8 @@ MOST_RUNS = 500  # of one line in one step
 
 
 class LineRanges(Observer):
+    windows_only = True
+
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._open, self._close = detail.range_functions(

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class SymbolicShapes(Observer):
+    windows_only = True
+
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._shield: symbolic.Shield | None = None
