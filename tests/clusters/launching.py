@@ -23,7 +23,8 @@ import torch.distributed as dist
 
 def together(steps=8, during=lambda step: None, **meeting):
     dist.init_process_group("gloo", **meeting)
-    train(steps, lambda step: (dist.all_reduce(torch.ones(1)), during(step)))
+    shared = torch.zeros(1)  # torch 2.6 can deadlock if gloo frees a tensor while the group is destroyed
+    train(steps, lambda step: (dist.all_reduce(shared), during(step)))
     dist.barrier()
     dist.destroy_process_group()
 """
