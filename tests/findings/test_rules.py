@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envprof.analysis.findings import ranked
+from envprof.analysis.findings import lines, ranked
 from envprof.analysis.findings.stacks import tidy
 from envprof.store import causes, samples, steps
 from envprof.summary.findings import Finding, Location
@@ -36,6 +36,25 @@ def probes(phase, python=0, torch=0, array=0, runs=1):
     usual_ns = {phase: sum(times_ns)}
     probe = causes.Probe(lines=[line], usual_ns=usual_ns, out_of_events=False, met_compiled_code=False)
     return causes.Probes(steps=[probe] * 3, workers=[])
+
+
+@pytest.mark.parametrize(
+    ("loop_ms", "events", "operators_ms", "calls", "expected_ms"),
+    [(23, 41_000, 5, 32, (7.25, 2.75)), (23, 41_000, 5, 1, (5, 5)), (5, 100, 5, 32, (5, 5))],
+    ids=["brief operators amid much tracing", "a long operator", "little tracing"],
+)
+def test_what_tracing_added_comes_off_the_lines_that_it_slowed(
+    loop_ms, events, operators_ms, calls, expected_ms
+):
+    traced = [
+        causes.LineTime((LOOP,), "data", loop_ms * MS, 0, 0, events, events // 5),
+        causes.LineTime((SAVE,), "data", 0, operators_ms * MS, 0, 0, calls),
+    ]
+    probe = causes.Probe(
+        lines=traced, usual_ns={"data": 10 * MS}, out_of_events=False, met_compiled_code=False
+    )
+    found = lines.from_probes([probe], ["data"]).every
+    assert (found[LOOP,] / MS, found[SAVE,] / MS) == pytest.approx(expected_ms)
 
 
 def test_a_stall_has_its_period_length_share_and_caller(find):
@@ -297,12 +316,22 @@ def test_device_memory_growth(find):
         (np.minimum(np.arange(200), 120) * 5, "changing"),
         (np.log1p(np.arange(200)) * 100, "changing"),
         (np.repeat([0, 500], 100), "changing"),
+        (np.interp(np.arange(200), [20, 50, 80, 110, 140, 170], [89, 142, 142, 149, 160, 182]), "changing"),
     ],
-    ids=["warm-up", "peaks", "a cache fills", "settling", "one jump"],
+    ids=["warm-up", "peaks", "a cache fills", "settling", "one jump", "a cache, then jumps"],
 )
 def test_these_are_not_leaks(tmp_path, added_mb, trend):
     found, process = judge(tmp_path, log(200, rss=300e6 + 1e6 * added_mb))
     assert (found, process.checkup.memory_trend) == ([], trend)
+
+
+@pytest.mark.parametrize(
+    "added_mb",
+    [np.arange(200) // 34 * 50, np.minimum(np.arange(200), 50) * 2 + np.arange(200)],
+    ids=["once an epoch", "beside a cache"],
+)
+def test_these_are_leaks(find, added_mb):
+    assert [found.id for found in find(log(200, rss=300e6 + 1e6 * added_mb))] == ["memory-growth"]
 
 
 def test_a_windows_events_are_not_a_leak(find):

@@ -12,6 +12,11 @@ from envprof.analysis.findings.stacks import Chain, Stacks, Weights, added, heav
 from envprof.store.causes import Probe
 
 _MOST_EVENT_NS = 500  # what one event can add to a line's time
+# Amid much tracing, brief operators find the caches cold and lose the GIL to the sampler. This part of their
+# time is put down to that, as long as it is a small part of all that tracing added.
+_BRIEF_OPERATOR_NS = 500_000
+_COLD_PART = 0.45
+_COLD_PART_OF_ADDED = 0.15
 _ENOUGH_SAMPLES = 5
 _LONG_STRETCH_NS = 20 * MS  # samples see Python that runs this long without calling torch
 # A line that runs this often in a step, and this briefly, handles one element at a time.
@@ -83,11 +88,14 @@ def _splits(probe: Probe, phases: Sequence[str]) -> dict[Chain, _Split]:
     """Without the time that tracing added, which the unprobed steps' clocks give away."""
     lines = [line for line in probe.lines if line.phase in phases]
     traced_ns = sum(line.python_ns + line.torch_ns + line.array_ns for line in lines)
-    added_ns = traced_ns - _usual_ns(probe, phases)
-    event_ns = min(max(added_ns, 0) / max(sum(line.events for line in lines), 1), _MOST_EVENT_NS)
+    added_ns = max(traced_ns - _usual_ns(probe, phases), 0)
+    brief_ns = [line.torch_ns * (line.torch_ns < _BRIEF_OPERATOR_NS * line.runs) for line in lines]
+    cold = min(_COLD_PART, _COLD_PART_OF_ADDED * added_ns / max(sum(brief_ns), 1))
+    events = max(sum(line.events for line in lines), 1)
+    event_ns = min((added_ns - cold * sum(brief_ns)) / events, _MOST_EVENT_NS)
     found: dict[Chain, _Split] = {}
-    for line in lines:
-        time_ns = line.python_ns + line.torch_ns + line.array_ns
+    for line, in_brief_ns in zip(lines, brief_ns, strict=True):
+        time_ns = line.python_ns + line.torch_ns + line.array_ns - cold * in_brief_ns
         kept = max(1 - event_ns * line.events / max(time_ns, 1), 0.1)
         by_element = line.runs >= _MANY_RUNS and time_ns * kept < _BRIEF_RUN_NS * line.runs
         parts = (time_ns, time_ns, 0) if by_element else (time_ns, line.python_ns, line.array_ns)

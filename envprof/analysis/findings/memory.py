@@ -40,6 +40,7 @@ class _Course:
     step_bytes: float
     step_ns: float
     last_bytes: int
+    last_peak_bytes: int  # in the last stretch
 
     @property
     def trend(self) -> Trend:
@@ -54,6 +55,9 @@ class _Course:
         goes_on = steady[-1] and floors[-1] - floors[half] >= 0.5 * (floors[half - 1] - floors[0])
         grows = floors[-1] - floors[0] >= least_bytes and steady.mean() >= 0.8 and goes_on
         grows &= bool(np.all(np.diff(self.medians_bytes[::2]) > 0.5 * rises.mean()))
+        # After a cache has filled, the allocator's later jumps can pass for the rest of a leak.
+        if rises.max() > rises.sum() / 2:
+            grows &= self.last_peak_bytes - floors[-1] > 0.3 * rises.mean()
         return "growing" if grows else "changing"
 
 
@@ -121,6 +125,7 @@ def _course(rows: Rows, column: str) -> _Course | None:
         step_bytes=int(lowest[column][-1] - lowest[column][0]) / between,
         step_ns=elapsed_ns / max(int(np.ptp(rows["index"])), 1),
         last_bytes=int(rows[column][rows["last_index"].argmax()]),
+        last_peak_bytes=int(rows[column][parts[-1]].max()),
     )
 
 
