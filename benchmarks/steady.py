@@ -77,27 +77,34 @@ EXTRAS = {
 
 
 def background_shares(step, seconds):
-    """Of wall time: envprof's threads, and the few steps that read the machine, which a median leaves out."""
+    """Of wall time: envprof's threads, and the few hooks that go the long way, which a median omits."""
     reading_s = 0
 
     def timed(function):
         def call(*args):
             nonlocal reading_s
             began = time.perf_counter()
-            function(*args)
+            result = function(*args)
             reading_s += time.perf_counter() - began
+            return result
 
         return call
 
-    cruising = recording.cruising
-    dispatch._stop_cruising, stop = timed(dispatch._stop_cruising), dispatch._stop_cruising
-    recording.step_event, cruising.offer = timed(recording.step_event), timed(cruising.offer)
+    cells = [
+        (cell, cell.cell_contents)
+        for *_, wrapper in lifecycle._patches._made
+        for cell in getattr(wrapper, "__closure__", None) or ()
+        if cell.cell_contents is dispatch.enter or cell.cell_contents is dispatch.leave
+    ]
+    assert cells
+    for cell, function in cells:
+        cell.cell_contents = timed(function)
     others_s, began = time.process_time() - time.thread_time(), time.perf_counter()
     while time.perf_counter() - began < seconds:
         step()
     others_s, seconds = time.process_time() - time.thread_time() - others_s, time.perf_counter() - began
-    dispatch._stop_cruising = stop
-    del recording.step_event, cruising.offer
+    for cell, function in cells:
+        cell.cell_contents = function
     return others_s / seconds, reading_s / seconds
 
 
@@ -153,12 +160,14 @@ def main(rounds):
 
     for title, also in EXTRAS.items():
         variant(f"with {title}", also)
-    recording.cruising.offer = lambda thread: None
-    recording.cruising.stop()
-    variant("the long way")
-    BackwardClock.follows = lambda self, phase: phase == BACKWARD
+    alone, BackwardClock.follows = BackwardClock.follows, lambda self, phase: phase == BACKWARD
     recording.listen()
-    variant("timing backward as one of several CPU ranks does")
+    long_step("computing step, as a CPU rank", training(model, torch.ones(rows, 256)), rounds * 400)
+    short_step("smallest step, as a CPU rank", rounds * 10)
+    BackwardClock.follows = alone
+    recording.listen()
+    recording.cruising.offer = lambda thread: None
+    variant("the long way")
 
 
 if __name__ == "__main__":

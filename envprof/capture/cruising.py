@@ -102,4 +102,6 @@ class Cruising:
 
 
 def _hears_phases(observer: Observer) -> bool:
-    return not observer.windows_only and any(listeners([observer], edge) for edge in ("entered", "left"))
+    if observer.windows_only or observer.picks_steps:
+        return False
+    return any(listeners([observer], edge) for edge in ("entered", "left"))

@@ -29,6 +29,8 @@ class Observer:
     skips_steps = False
     # True: between windows it may miss steps, and either edge of a phase.
     windows_only = False
+    # True: it may miss either edge of a phase, but for the steps whose beginning and end it asks to hear of.
+    picks_steps = False
     fetches: Fetches | None = None
 
     def follows(self, phase: int) -> bool:

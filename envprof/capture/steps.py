@@ -47,7 +47,7 @@ class StepRule(Generic[_Mark]):
 
     def steady_lead(self) -> Callable[[], object] | None:
         """A reference to the lead optimizer, if its next step would do nothing but end a step."""
-        steady = self._counting == "optimizer" and self.ignores_models and not self.challengers
+        steady = self._counting == "optimizer" and not self.challengers
         return self._lead if steady and self._setting != "manual" else None
 
     def optimizer_built(self) -> None:

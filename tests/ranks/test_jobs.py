@@ -139,3 +139,24 @@ def test_the_stages_of_a_pipeline_are_no_stragglers(tmp_path):
     paces = [process["live"]["pace"] for process in job.summary()["processes"]]
     assert paces[0]["waiting_us"] > paces[1]["waiting_us"]
     assert not finding(job.summary(), "straggler")
+
+
+LATE = """
+from envprof.capture import phases
+
+ddp, cruised = nn.parallel.DistributedDataParallel(model), 0
+for step in range(1200):
+    cruised += phases.current.thread.cruise is not None
+    if rank == 1 and step >= 400 and step % 4 == 0:
+        time.sleep(0.04)  # slow
+    ddp(torch.ones(8)).sum().backward()
+    optimizer.step()
+print(cruised)
+"""
+
+
+def test_a_rank_that_slows_down_after_the_closely_watched_steps_is_named(tmp_path):
+    with Job(tmp_path, RANK, LATE, ranks=2) as job:
+        assert min(int(result.stdout.split()[-1]) for result in job.finish()) > 300
+        found = finding(job.summary(), "straggler")
+        assert (found["rank"], found["location"]["line"]) == (1, job.line("slow"))

@@ -1,13 +1,20 @@
-"""How long backward passes are blocked. That is where DDP waits for other ranks, and no stack shows it."""
+"""How long backward passes are blocked. That is where DDP waits for other ranks, and no stack shows it.
+
+A long job's short steps are timed only now and then. Those show how long a step's passes work, which is
+steady. What the other steps' passes took beyond that was waiting, so a rare long wait is not missed.
+"""
 
 from __future__ import annotations
 
 import collections
+import math
+import random
 import time
 from typing import TYPE_CHECKING
 
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
+from envprof.capture.pace import EARLY_STEPS
 from envprof.capture.phases import BACKWARD, current
 from envprof.capture.snapshots import Snapshots
 from envprof.store import live, steps
@@ -18,28 +25,74 @@ if TYPE_CHECKING:
 
 _MOST_WAITING_PASSES = 100_000
 _BRIEF_NS = 2_000_000  # too short for a straggler, and so not worth a read of /proc
+_LONG_NS = 100_000_000  # beside passes this long, timing every step costs little
+_PICKS_PER_AGE = 20
+_LONGEST_MEAN_GAP = 300  # steps
+_RECENT_STEPS = 4
+_MOST_WORK_RATIO = 3
+_COLUMNS = ["numbering", "index", "flags", "compile_ns", "backward_ns"]
+
+
+class _Picks:
+    """At random, to miss no period in the job, but alike on all ranks, so that they pay at the same time."""
+
+    def __init__(self) -> None:
+        self._chance = random.Random(0)
+        self._next = EARLY_STEPS
+
+    def first_from(self, step: int) -> int:
+        """`step` must not fall from one call to the next."""
+        if step < EARLY_STEPS:
+            return step
+        while self._next < step:
+            mean_gap = min(self._next // _PICKS_PER_AGE, _LONGEST_MEAN_GAP)
+            self._next += self._chance.randrange(1, 2 * mean_gap)
+        return self._next
 
 
 class BackwardClock(Observer):
+    picks_steps = True
+
     def __init__(self, recording: Recording) -> None:
         self._identity = recording.identity
         self._ledger = recording.ledger
         self._on_cpu = recording.options.device == "cpu"  # otherwise the device does the waiting
         self._began: tuple[int, int] | None = None  # wall time and CPU time
         self._read_ns = self._queued_ns = 0
+        self._picks, self._picks_numbering = _Picks(), self._ledger.numbering
+        self._is_timed = True  # the step in progress
+        self._had_long_pass = False
         # Numbering and step, then the times of `live.BackwardTime`.
         self._passes: collections.deque[tuple[tuple[int, int], int, int]] = collections.deque(
             maxlen=_MOST_WAITING_PASSES
         )
-        self._totals: dict[int, live.BackwardTime] = {}
-        self._snapshots = Snapshots(live.BACKWARD, lambda: list(self._totals.values()))
+        # These two by the steps' flags.
+        self._recent_work_ns: dict[int, collections.deque[int]] = collections.defaultdict(
+            lambda: collections.deque(maxlen=_RECENT_STEPS)
+        )
+        self._totals_ns: dict[int, list[int]] = collections.defaultdict(lambda: [0, 0])  # wall, blocked
+        self._snapshots = Snapshots(live.BACKWARD, self._snapshot)
 
     def follows(self, phase: int) -> bool:
         return phase == BACKWARD and self._on_cpu and (self._identity.placement.world_size or 0) > 1
 
+    def step_began(self, step: int | None) -> None:
+        if step is None or not self.follows(BACKWARD):
+            return
+        numbering = self._ledger.numbering
+        if numbering != self._picks_numbering:
+            self._picks, self._picks_numbering = _Picks(), numbering
+        self._is_timed = self._had_long_pass or self._picks.first_from(step) == step
+        self._had_long_pass = False
+
+    def next_step(self, step: int) -> float:
+        if not self.follows(BACKWARD):
+            return math.inf
+        return step + 1 if self._is_timed else self._picks.first_from(step)
+
     def entered(self, phase: int, subject: object) -> None:
         thread = current.thread
-        if not thread.backward_depth and thread is self._ledger.thread:
+        if self._is_timed and not thread.backward_depth and thread is self._ledger.thread:
             if time.perf_counter_ns() - self._read_ns > _BRIEF_NS:
                 self._read_queue()
             self._began = time.perf_counter_ns(), time.thread_time_ns()
@@ -53,6 +106,7 @@ class BackwardClock(Observer):
                 if blocked_ns > _BRIEF_NS:
                     blocked_ns = max(blocked_ns - self._read_queue(), 0)
                 self._passes.append(((ledger.numbering, ledger.step or 0), wall_ns, blocked_ns))
+                self._had_long_pass |= wall_ns > _LONG_NS
 
     def _read_queue(self) -> int:
         """The time that this thread has waited for a core since the last reading."""
@@ -61,18 +115,40 @@ class BackwardClock(Observer):
         return max(self._queued_ns - before_ns, 0)
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        if self._passes and len(rows):
-            self._add_passes(rows)
-        if self._totals:
+        if (self._passes or self._totals_ns) and len(rows):
+            self._add_steps(rows[_COLUMNS].tolist())
+        if self._totals_ns:
             self._snapshots.save_if_due(folder, final)
 
-    def _add_passes(self, rows: steps.Rows) -> None:
-        usable = rows[rows["compile_ns"] <= 0][["numbering", "index", "flags"]].tolist()
-        flags = {(numbering, index): found for numbering, index, found in usable}
-        last = (int(rows["numbering"][-1]), int(rows["index"][-1]))
-        while self._passes and self._passes[0][0] <= last:
+    def _add_steps(self, rows: list[tuple[int, ...]]) -> None:
+        timed = self._take_timed(up_to=rows[-1][:2])
+        for numbering, index, flags, compile_ns, backward_ns in rows:
+            if compile_ns > 0 or not backward_ns:
+                continue
+            recent_ns = self._recent_work_ns[flags]
+            if times_ns := timed.get((numbering, index)):
+                wall_ns, blocked_ns = times_ns
+                recent_ns.append(wall_ns - blocked_ns)
+            elif recent_ns:
+                # Errors of either sign cancel out. The limit is for a timed step that was far from usual.
+                work_ns = min(sum(recent_ns) // len(recent_ns), _MOST_WORK_RATIO * backward_ns)
+                wall_ns, blocked_ns = backward_ns, backward_ns - work_ns
+            else:
+                continue
+            totals_ns = self._totals_ns[flags]
+            totals_ns[0] += wall_ns
+            totals_ns[1] += blocked_ns
+
+    def _take_timed(self, up_to: tuple[int, ...]) -> dict[tuple[int, int], tuple[int, int]]:
+        timed: dict[tuple[int, int], tuple[int, int]] = {}
+        while self._passes and self._passes[0][0] <= up_to:
             step, wall_ns, blocked_ns = self._passes.popleft()
-            if step in flags:
-                total = self._totals.setdefault(flags[step], live.BackwardTime(flags[step]))
-                total.wall_ns += wall_ns
-                total.blocked_ns += blocked_ns
+            had_wall_ns, had_blocked_ns = timed.get(step, (0, 0))
+            timed[step] = had_wall_ns + wall_ns, had_blocked_ns + blocked_ns
+        return timed
+
+    def _snapshot(self) -> list[live.BackwardTime]:
+        return [
+            live.BackwardTime(flags, wall_ns, max(blocked_ns, 0))
+            for flags, (wall_ns, blocked_ns) in self._totals_ns.items()
+        ]
