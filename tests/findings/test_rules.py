@@ -317,8 +317,17 @@ def test_device_memory_growth(find):
         (np.log1p(np.arange(200)) * 100, "changing"),
         (np.repeat([0, 500], 100), "changing"),
         (np.interp(np.arange(200), [20, 50, 80, 110, 140, 170], [89, 142, 142, 149, 160, 182]), "changing"),
+        (np.interp(np.arange(200), [20, 50, 80, 110, 140, 165], [0, 57, 82, 82, 105, 146]), "changing"),
     ],
-    ids=["warm-up", "peaks", "a cache fills", "settling", "one jump", "a cache, then jumps"],
+    ids=[
+        "warm-up",
+        "peaks",
+        "a cache fills",
+        "settling",
+        "one jump",
+        "a cache, then jumps",
+        "bursts that end",
+    ],
 )
 def test_these_are_not_leaks(tmp_path, added_mb, trend):
     found, process = judge(tmp_path, log(200, rss=300e6 + 1e6 * added_mb))
@@ -327,8 +336,11 @@ def test_these_are_not_leaks(tmp_path, added_mb, trend):
 
 @pytest.mark.parametrize(
     "added_mb",
-    [np.arange(200) // 34 * 50, np.minimum(np.arange(200), 50) * 2 + np.arange(200)],
-    ids=["once an epoch", "beside a cache"],
+    [
+        *(np.arange(200) // epoch_steps * 50 for epoch_steps in (21, 28, 34, 40)),
+        np.minimum(np.arange(200), 50) * 2 + np.arange(200),
+    ],
+    ids=[*(f"once in {epoch_steps} steps" for epoch_steps in (21, 28, 34, 40)), "beside a cache"],
 )
 def test_these_are_leaks(find, added_mb):
     assert [found.id for found in find(log(200, rss=300e6 + 1e6 * added_mb))] == ["memory-growth"]

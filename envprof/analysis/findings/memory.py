@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from envprof import units
 from envprof.analysis.findings import wording
@@ -21,6 +22,7 @@ _LEAST_STEPS = 18
 _WARM_UP_SHARE = 0.1
 _LEAST_BYTES = 24e6
 _LEAST_PART = 0.04  # of the memory in use
+_JUMPS_SHARE = 0.7
 _SOON_NS = 3600e9
 _LEAST_ENTRIES_A_STEP = 0.25
 _KEPT_PARTS = (0.2, 3)  # of the growth; a list far larger than that was there before
@@ -41,6 +43,7 @@ class _Course:
     step_ns: float
     last_bytes: int
     last_peak_bytes: int  # in the last stretch
+    grows_in_jumps: bool  # in the second half
 
     @property
     def trend(self) -> Trend:
@@ -55,8 +58,9 @@ class _Course:
         goes_on = steady[-1] and floors[-1] - floors[half] >= 0.5 * (floors[half - 1] - floors[0])
         grows = floors[-1] - floors[0] >= least_bytes and steady.mean() >= 0.8 and goes_on
         grows &= bool(np.all(np.diff(self.medians_bytes[::2]) > 0.5 * rises.mean()))
-        # After a cache has filled, the allocator's later jumps can pass for the rest of a leak.
-        if rises.max() > rises.sum() / 2:
+        # After a cache has filled, the allocator's later growth can pass for the rest of a leak. Only a leak
+        # that comes in jumps, as once an epoch, may rest through the last stretch.
+        if rises.max() > rises.sum() / 2 or not self.grows_in_jumps:
             grows &= self.last_peak_bytes - floors[-1] > 0.3 * rises.mean()
         return "growing" if grows else "changing"
 
@@ -126,7 +130,14 @@ def _course(rows: Rows, column: str) -> _Course | None:
         step_ns=elapsed_ns / max(int(np.ptp(rows["index"])), 1),
         last_bytes=int(rows[column][rows["last_index"].argmax()]),
         last_peak_bytes=int(rows[column][parts[-1]].max()),
+        grows_in_jumps=_grows_in_jumps(rows[column][np.concatenate(parts[_STRETCHES // 2 :])]),
     )
+
+
+def _grows_in_jumps(readings: NDArray[np.int64]) -> bool:
+    """Whether one step for each stretch has most of the growth that stayed."""
+    rises = np.sort(np.diff(np.minimum.accumulate(readings[::-1])[::-1]))
+    return bool(rises[-(_STRETCHES // 2) :].sum() >= _JUMPS_SHARE * rises.sum())
 
 
 def _finding(
