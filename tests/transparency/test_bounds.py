@@ -104,15 +104,31 @@ def test_windows_for_ever_stop_at_the_timeline_limit(jobs, limit_mib):
 
 
 def test_a_million_steps(jobs):
+    """Resident memory swings with the rows that await the writer. What stays allocated must not grow."""
     script = """
-    import envprof, psutil
+    import ctypes
+    from envprof.capture import dispatch
+
+    class Heap(ctypes.Structure):
+        _fields_ = [("counts", ctypes.c_int * 10)]
+
+    mallinfo = ctypes.CDLL(None).mallinfo
+    mallinfo.restype = Heap
+
+    def allocated():
+        dispatch.recordings[0].writer.flush()
+        counts = mallinfo().counts
+        return counts[4] + counts[7]  # mapped on their own, and in the heaps
+
     for step in range(1_000_000):
         envprof.step()
         if step == 300_000:
-            early = psutil.Process().memory_info().rss
-    print(psutil.Process().memory_info().rss - early)
+            early = allocated()
+    print(allocated() - early)
     """
-    result = jobs.run("import torch\n", script)
-    assert int(result.stdout) < 30e6
+    result = jobs.run("import torch\n", PEAK, REPORT_PEAK, script, env={"PYTHONMALLOC": "malloc"})
+    growth_bytes, peak_bytes = map(int, result.stdout.split())
+    assert growth_bytes < 10e6
+    assert peak_bytes < MOST_EXTRA_BYTES
     assert result.process["steps"]["count"] == 1_000_000
     assert sum(path.stat().st_size for path in result.run_path.glob("processes/*/*")) < 12e6
