@@ -185,6 +185,12 @@ def test_a_slowdown_names_its_phase(find):
     assert found.share == pytest.approx(20 / 29.5, abs=0.1)
 
 
+def test_a_slowdown_shows_through_a_swing_in_the_machines_speed(find):
+    swing = np.repeat([1, 1.7, 1], [90, 60, 50])
+    rows = log(200, forward=3 * swing, optimizer=swing, backward=np.linspace(5, 45, 200) * swing)
+    assert warnings(find(rows)) == ["slowdown"]
+
+
 def test_a_slowdown_is_not_reported_twice(find):
     assert warnings(find(log(200, other=np.linspace(0, 40, 200)), probes("other", python=30))) == ["slowdown"]
 

@@ -38,7 +38,13 @@ def find(case: Case, stacks: Stacks) -> tuple[Finding, str] | None:
         )
 
     by_phase = {phase: series(phase) for phase in ALL_PHASES}
-    gradual = [name for name, values in by_phase.items() if _is_gradual(values)]
+    whole_ns = np.sum(list(by_phase.values()), axis=0)
+    # A swing in the machine's speed can hide a rise, but not the rise against the other phases.
+    gradual = [
+        name
+        for name, values in by_phase.items()
+        if _is_gradual(values) or _is_gradual(values / np.maximum(whole_ns - values, 1))
+    ]
     if not gradual:
         return None
     phase = max(gradual, key=lambda name: by_phase[name][-1] - by_phase[name][0])
