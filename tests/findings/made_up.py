@@ -5,7 +5,7 @@ import numpy as np
 from envprof.analysis import findings
 from envprof.analysis.inputs import Inputs
 from envprof.analysis.steps import StepTable
-from envprof.store import causes, samples, steps
+from envprof.store import causes, noise, samples, steps
 from envprof.store.folder import RunFolder
 from envprof.summary import encode
 from envprof.summary.run import Process
@@ -69,7 +69,7 @@ def sampled_in(slow_steps, phase="other"):
 def judge(tmp_path, rows, *evidence):
     """The findings, and the process."""
     names = {causes.Machine: causes.MACHINE, causes.Loaders: causes.LOADERS, causes.Probes: causes.PROBES}
-    names |= {samples.Samples: samples.SNAPSHOT, list: causes.RECOMPILES}
+    names |= {samples.Samples: samples.SNAPSHOT, list: causes.RECOMPILES, noise.Noise: noise.SNAPSHOT}
     folder = RunFolder(tmp_path / "run").add_process("made-up")
     for snapshot in (machine(), *evidence):
         folder.write_snapshot(names[type(snapshot)], snapshot)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from envprof.analysis.findings import lines, ranked
 from envprof.analysis.findings.stacks import tidy
-from envprof.store import causes, samples, steps
+from envprof.store import causes, noise, samples, steps
 from envprof.summary.findings import Finding, Location
 from tests.findings.made_up import LOOP, MS, SAVE, at, judge, loaders, log, machine, sampled_in
 
@@ -176,6 +176,16 @@ def test_a_share_needs_an_absolute_cost(find):
 )
 def test_only_the_users_python_is_overhead(find, probed, expected):
     assert warnings(find(log(101, other=10), probed)) == expected
+
+
+@pytest.mark.parametrize(("stolen_share", "expected"), [(0.4, []), (0.0, ["python-overhead"])])
+def test_time_that_the_hypervisor_took_is_not_the_jobs_waiting(find, stolen_share, expected):
+    rows = log(101, other=10)
+    rows["thread_cpu_ns"] = 0.6 * rows["duration_ns"]
+    seen = noise.Noise(
+        watched_ns=10**10, helpers_queued_ns=0, stolen_share=stolen_share, neighbours_share=0, marks=[]
+    )
+    assert warnings(find(rows, seen, probes("other", array=10))) == expected
 
 
 def test_a_slowdown_names_its_phase(find):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from envprof.analysis.inputs import Inputs
 from envprof.analysis.steps import PHASES, count
-from envprof.store import causes, steps
+from envprof.store import causes, noise, steps
 from envprof.store.steps import Rows
 from envprof.summary.run import Process
 
@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 MS = 1_000_000
 ENOUGH_STEPS = 15
 _FEW_STEPS, _FEW_STEPS_NS = 4, 500 * MS
+_MOST_STOLEN = 0.9
 ALL_PHASES = (*PHASES, "other")
 _BUSY_SHARE = 0.1
 
@@ -118,7 +119,10 @@ class Case:
     def waiting_ns(self) -> float:
         """For each step: the time that its thread was blocked, as in a sleep or a read."""
         off_core_ns = quantile(self.rows, each(self.rows, "duration") - each(self.rows, "thread_cpu"), 0.5)
-        return max(off_core_ns - (self.queued_share or 0) * median(self.rows, "duration"), 0)
+        seen = self.inputs.folder.read_snapshot(noise.SNAPSHOT, noise.Noise)
+        stolen = min(seen.stolen_share or 0, _MOST_STOLEN) if seen else 0
+        stolen_ns = median(self.rows, "thread_cpu") * stolen / (1 - stolen)
+        return max(off_core_ns - stolen_ns - (self.queued_share or 0) * median(self.rows, "duration"), 0)
 
 
 def summed(rows: Rows, *columns: str) -> Floats:
