@@ -10,7 +10,7 @@ from envprof.analysis.baseline import line_costs, machine_load
 from envprof.analysis.findings.case import ALL_PHASES, Case, Floats, each, quantile, stretches, total
 from envprof.analysis.inputs import Inputs
 from envprof.analysis.steps import count
-from envprof.store import noise, steps
+from envprof.store import steps
 from envprof.summary.baseline import Baseline
 from envprof.summary.run import Process
 
@@ -22,7 +22,8 @@ def add(process: Process, inputs: Inputs) -> None:
     rows = inputs.steps.typical[inputs.steps.typical["duration_ns"] > 0]
     if not len(rows):
         return
-    case, seen = Case(process, inputs), inputs.folder.read_snapshot(noise.SNAPSHOT, noise.Noise)
+    case = Case(process, inputs)
+    seen = case.noise
     load = machine_load.measure(rows, case, seen)
     measured_ns = np.stack([each(rows, phase) for phase in ALL_PHASES])
     phases_ns, blur = _without(measured_ns, load.queued_ns, rows)

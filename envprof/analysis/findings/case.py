@@ -85,6 +85,10 @@ class Case:
         return self.inputs.machine
 
     @functools.cached_property
+    def noise(self) -> noise.Noise | None:
+        return self.inputs.folder.read_snapshot(noise.SNAPSHOT, noise.Noise)
+
+    @functools.cached_property
     def probes(self) -> causes.Probes:
         found = self.inputs.folder.read_snapshot(causes.PROBES, causes.Probes)
         return found or causes.Probes(steps=[], workers=[])
@@ -119,8 +123,7 @@ class Case:
     def waiting_ns(self) -> float:
         """For each step: the time that its thread was blocked, as in a sleep or a read."""
         off_core_ns = quantile(self.rows, each(self.rows, "duration") - each(self.rows, "thread_cpu"), 0.5)
-        seen = self.inputs.folder.read_snapshot(noise.SNAPSHOT, noise.Noise)
-        stolen = min(seen.stolen_share or 0, _MOST_STOLEN) if seen else 0
+        stolen = min(self.noise.stolen_share or 0, _MOST_STOLEN) if self.noise else 0
         stolen_ns = median(self.rows, "thread_cpu") * stolen / (1 - stolen)
         return max(off_core_ns - stolen_ns - (self.queued_share or 0) * median(self.rows, "duration"), 0)
 
