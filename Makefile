@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
-# Python version and torch requirement, for `make matrix`.
-MATRIX ?= 3.10:torch==2.6.0 3.13:torch
+# Python version and torch requirement, for `make matrix`. On Linux these are CUDA builds.
+MATRIX ?= 3.10:torch==2.6.0 3.12:torch==2.11.0 3.13:torch
 BIN := $(VENV)/bin
 DEV := --quiet '$(TORCH)' --requirement requirements-dev.txt
 # The tests start hundreds of interpreters, and each would compile its imports anew.
@@ -31,8 +31,13 @@ test: $(VENV)/.dev-installed
 test-all: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -n auto --dist loadgroup $(ARGS)
 
-test-gpu: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest -m gpu $(ARGS)
+# In the present Python, which must have a torch for the GPU, pytest and envprof. All three parts always run.
+test-gpu:
+	status=0; \
+	$(PYTHON) -m envprof doctor --self-test || status=1; \
+	$(PYTHON) -m pytest tests/devices/test_gpu.py $(ARGS) || status=1; \
+	$(PYTHON) -m benchmarks.device || status=1; \
+	exit $$status
 
 matrix:
 	status=0; for entry in $(MATRIX); do \

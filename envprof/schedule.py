@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -42,6 +43,14 @@ class Cycles:
         if position < self.wait + self.warmup:
             return Action.WARMUP
         return Action.RECORD_AND_SAVE if position == length - 1 else Action.RECORD
+
+    def steps_to_record(self, step: int) -> float:
+        """How far the next recorded step is: 0 for `step` itself, and infinite if there is none."""
+        length = self.wait + self.warmup + self.active
+        cycle = max(step - self.skip_first, 0) // length
+        if 0 < self.repeat <= cycle:
+            return math.inf
+        return max(self.skip_first + cycle * length + self.wait + self.warmup - step, 0)
 
 
 def schedule(

@@ -31,6 +31,8 @@ def add(process: Process, inputs: Inputs) -> None:
         )
     if (machine := inputs.machine) and machine.device_name:
         process.hardware = {**(process.hardware or {}), "accelerator": machine.device_name}
+    if machine and machine.device not in (None, "cpu", process.device):
+        _note_unfollowed_device(process, str(machine.device))
     profiles = Profiles(
         user_summary=folder.read_snapshot(timing.USER_SUMMARY, str),
         device_memory=folder.read_snapshot(timing.DEVICE_MEMORY, DeviceMemory),
@@ -42,6 +44,18 @@ def add(process: Process, inputs: Inputs) -> None:
     except InputError as error:
         process.messages.append(Message("window-file-unreadable", f"a table is missing: {error}."))
     process.profiles = None if profiles == Profiles() else profiles
+
+
+def _note_unfollowed_device(process: Process, device: str) -> None:
+    if device in ("cuda", "xpu", "npu"):
+        reason = f"Set device to {device} to time its work."
+    else:
+        process.device, reason = device, "envprof cannot time its work."
+    text = (
+        f"the job computes on {device}, which runs behind the host, so the times of phases and operators "
+        f"are dispatch times. {reason}"
+    )
+    process.messages.append(Message("dispatch-times", text))
 
 
 def _region(totals: timing.RegionTotals, regions: timing.Regions) -> Region:

@@ -43,6 +43,7 @@ class Cruise:
     count_fetches: Callable[[Sequence[tuple[int, int]]], None]
     cpu: CpuClocks
     short_ns: int  # a step that is shorter may end without a reading of the CPU clocks
+    joins_repeats: bool  # the step rule's
     step: int  # the first that has no row
     began: Mark
     # The step that reaches any of these ends the long way.

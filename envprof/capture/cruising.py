@@ -69,6 +69,7 @@ class Cruising:
                 count_fetches=fetches.add,
                 cpu=self._cpu,
                 short_ns=SHORT_NS if self._cpu.can_fill and not pace.watches_waits(began.time_ns) else 0,
+                joins_repeats=recording.rule.joins_repeats,
                 step=step,
                 began=began,
                 until_step=until_step,

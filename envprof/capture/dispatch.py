@@ -14,7 +14,7 @@ import torch
 from torch import is_grad_enabled
 from torch.utils.data import DataLoader
 
-from envprof.capture import user_code
+from envprof.capture import graphs, user_code
 from envprof.capture.compat import hooks, interpreter, ranges
 from envprof.capture.compat.dynamo import set_eval_frame, skipped, unseen
 from envprof.capture.compat.wrappers_like_importlib_bootstrap import compiled_step
@@ -30,7 +30,8 @@ from envprof.capture.phases import (
     ThreadClock,
     current,
 )
-from envprof.capture.recording import Recording
+from envprof.capture.recording import Recording, has_parameters
+from envprof.messages import Message
 
 Action = Callable[[Recording, ThreadClock], object]
 # The thread, the phase, the one before it, the phase's total so far, its subject, and who was told. For a
@@ -39,6 +40,10 @@ _Token = tuple[ThreadClock, int, int, int | Cruise, object, tuple[Recording, ...
 
 _NESTED_MODULE = -1
 _HIDES_MODULES = (FORWARD, DATA, BACKWARD)  # a module called in these belongs to that phase
+_WHOLE_STEP_GRAPH = Message(
+    "graph-steps",
+    "steps are replays of a graph, whose phases cannot be told apart: all of a replay counts as forward.",
+)
 
 recordings: tuple[Recording, ...] = ()
 start_at_first_hook: Callable[[], None] | None = None
@@ -101,7 +106,7 @@ def enter(phase: int, subject: object) -> _Token | None:
             thread.no_grad_calls += not is_grad_enabled()
         elif phase == DATA and thread.phase == DATA:
             return None
-        stepped, compiled_step.optimizer = compiled_step.optimizer, None
+        stepped = _take_compiled_step(thread)
         watching = False
         for recording in active:
             try:
@@ -109,7 +114,7 @@ def enter(phase: int, subject: object) -> _Token | None:
                     _drop_window(recording, thread)
                     continue
                 if stepped is not None and not thread.optimizer_depth:
-                    recording.step_event(thread, recording.rule.optimizer_stepped, stepped)
+                    recording.step_event(thread, recording.rule.optimizer_stepped, stepped, True)
                 windows = recording.windows
                 unsettled = recording.ledger.step is None or recording.rule.batch_in_use
                 if unsettled or (windows and (windows.part or windows.attention)):
@@ -150,10 +155,16 @@ def leave(token: _Token, returned: bool) -> None:
             return
         thread.switch(previous, perf_counter_ns())
         thread.skip_modules = previous in _HIDES_MODULES and not _watching_modules(active)
+        thread.worked |= phase != OPTIMIZER
         visit = (thread.totals_ns[phase] - before_ns) << VISIT_SHIFT | phase
         if phase == DATA and (not returned or isinstance(subject, DataLoader)):
             visit |= NO_CALL
         stepped = _optimizers_done(thread, phase, subject, returned) if phase >= BACKWARD else None
+        if graph := thread.graph:
+            if stepped:
+                graph.add_optimizer(stepped[0])
+            elif phase == FORWARD and has_parameters(subject):
+                graph.add_model(subject, is_grad_enabled())
         for recording in active:
             if recording.failed or recording.ending:
                 continue
@@ -162,6 +173,8 @@ def leave(token: _Token, returned: bool) -> None:
                     recording.visits.append(visit)
                 for left in recording.on_leave[phase]:
                     left(phase, subject, returned)
+                if graph:  # nothing has run yet
+                    continue
                 rule = recording.rule
                 if stepped and len(stepped) == 1:
                     recording.step_event(thread, rule.optimizer_stepped, stepped[0])
@@ -249,11 +262,41 @@ def _drop_window(recording: Recording, thread: ThreadClock) -> None:
 
 def count_compiled_step() -> None:
     """Counts a step that compiled code took since the last hook."""
+    if (stepped := _take_compiled_step(current.thread)) is not None:
+        each(lambda found, thread: found.step_event(thread, found.rule.optimizer_stepped, stepped, True))
+
+
+def _take_compiled_step(thread: ThreadClock) -> object:
     stepped, compiled_step.optimizer = compiled_step.optimizer, None
-    if stepped is not None:
-        each(
-            lambda recording, thread: recording.step_event(thread, recording.rule.optimizer_stepped, stepped)
-        )
+    if stepped is None or thread.graph is None:
+        return stepped
+    thread.graph.add_optimizer(stepped)
+    return None
+
+
+def _capture_starting(graph: object) -> None:
+    _stop_cruising()
+    current.thread.graph = graphs.begin_capture(graph)
+
+
+def _capture_ending(graph: object) -> None:
+    if current.thread.graph:
+        count_compiled_step()
+    current.thread.graph = None
+
+
+def _graph_replayed(graph: object) -> None:
+    """A replay inside a model or a backward pass is only a part of that."""
+
+    def count(recording: Recording, thread: ThreadClock) -> None:
+        if graphs.holds_whole_step(graph):
+            recording.tell(_WHOLE_STEP_GRAPH)
+        elif recording.rule.ignores_models:
+            return
+        recording.step_event(thread, graphs.replay, graph, recording.rule)
+
+    if current.thread.phase == OTHER:
+        each(count)
 
 
 def _poll_anywhere(recording: Recording, thread: ThreadClock) -> None:
@@ -294,4 +337,13 @@ def thread_ending() -> None:
     each(Recording.release_window, also_failed=True)
 
 
-HOOKS = hooks.Hooks(enter, leave, _optimizer_built, _job_profiler_starting, _thread_starting)
+HOOKS = hooks.Hooks(
+    enter,
+    leave,
+    _optimizer_built,
+    _job_profiler_starting,
+    _thread_starting,
+    _capture_starting,
+    _capture_ending,
+    _graph_replayed,
+)

@@ -9,7 +9,7 @@ from operator import sub
 from time import perf_counter_ns, process_time_ns, thread_time_ns
 from typing import NamedTuple
 
-from envprof.capture.phases import OWN, ThreadClock, current
+from envprof.capture.phases import DATA, OPTIMIZER, OWN, ThreadClock, current
 from envprof.store import steps
 
 
@@ -65,6 +65,16 @@ class StepLedger:
         cpu_ns, all_cpu_ns, calls = thread_time_ns(), process_time_ns(), thread.no_grad_calls
         fields = (now_ns, thread, totals_ns, calls, cpu_ns, all_cpu_ns, counters.gc_ns, counters.compile_ns)
         return tuple.__new__(Mark, fields)  # the constructor is one more Python function
+
+    def take_work(self) -> bool:
+        worked, current.thread.worked = current.thread.worked, False
+        return worked
+
+    def worked_since(self, mark: Mark | None) -> bool:
+        thread = current.thread
+        if mark is None:
+            return thread.worked
+        return mark.thread is not thread or mark.totals_ns[DATA:OPTIMIZER] != thread.totals_ns[DATA:OPTIMIZER]
 
     def begin(self) -> None:
         """The job's first activity begins step 0."""

@@ -82,7 +82,8 @@ def _before_fork() -> None:
     """A child forked inside a window would go on recording, and one of our threads might hold a lock."""
 
     def pause(recording: Recording, thread: ThreadClock) -> None:
-        recording.interrupt_window(thread)
+        if not (recording.recorder and recording.recorder.survives_fork):
+            recording.interrupt_window(thread)
         recording.ticker.stop(_FORK_WAIT_S)
         recording.writer.background.stop(_FORK_WAIT_S)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from envprof.capture.cruise import Cruise
+    from envprof.capture.graphs import Contents
 
 # OWN is envprof's time, spent opening and saving windows.
 OTHER, DATA, FORWARD, BACKWARD, OPTIMIZER, OWN = range(6)
@@ -28,6 +29,7 @@ class ThreadClock:
         "backward_depth",
         "busy",
         "cruise",
+        "graph",
         "has_closure",
         "ident",
         "model_calls",
@@ -37,6 +39,7 @@ class ThreadClock:
         "since_ns",
         "skip_modules",
         "totals_ns",
+        "worked",
     )
 
     def __init__(self, ident: int) -> None:
@@ -47,10 +50,12 @@ class ThreadClock:
         self.model_calls = 0
         self.no_grad_calls = 0
         self.has_closure = False  # the last backward pass ran inside an optimizer's step
+        self.worked = False  # it has had a forward, backward or fetch since its optimizer last ended a step
         self.optimizer_depth = 0
         self.backward_depth = 0
         self.skip_modules = False  # the fast path of a module call inside another
         self.cruise: Cruise | None = None
+        self.graph: Contents | None = None  # the one that it is capturing
         self.busy = False  # inside envprof's own code, which a signal handler or finalizer may interrupt
 
     def switch(self, phase: int, now_ns: int) -> int:

@@ -24,6 +24,7 @@ class _Extra(NamedTuple):
 
 STARTUP = Wanted("startup", "startup")
 WHOLE_PROCESS = Wanted("process", "process")
+NEAR_STEPS = 100
 
 
 class Plan:
@@ -42,6 +43,9 @@ class Plan:
             length = schedule.wait + schedule.warmup + schedule.active
             self._schedule_ends = schedule.skip_first + schedule.repeat * length
         self._wanted_last = True
+        # Of the latest call of `window_for`.
+        self._step = self._offset = self._last_wanted_step = 0
+        self._action = Action.NONE
         self.on_add: Callable[[], None] = lambda: None
 
     def is_over(self, step: int | None, offset: int) -> bool:
@@ -57,12 +61,35 @@ class Plan:
         """Called once a step, in order. None is the time before step 0; the schedule starts at `offset`."""
         wanted = self._choose(step, offset)
         self._wanted_last = wanted is not None
+        self._step, self._offset = step or 0, offset
+        if wanted:
+            self._last_wanted_step = self._step
         return wanted
+
+    def is_warm_up(self) -> bool:
+        """Whether a window follows this step, and this step may be slowed to prepare it."""
+        if self._wanted_last or any(extra.first_step == self._step + 1 for extra in self.extras.copy()):
+            return not self._wanted_last
+        is_last = not isinstance(self._schedule, Cycles) or self._steps_to_schedule() == 1
+        return self._action is Action.WARMUP and is_last
+
+    def window_is_near(self) -> bool:
+        """Whether this step or one of the next `NEAR_STEPS` is expected to be recorded."""
+        if self._wanted_last or self.extras or self.is_warm_up():
+            return True
+        if isinstance(self._schedule, Cycles):
+            return self._steps_to_schedule() <= NEAR_STEPS
+        # The user's own function is not asked about the future, so its past has to tell.
+        return self._step - self._last_wanted_step <= NEAR_STEPS
+
+    def _steps_to_schedule(self) -> float:
+        assert isinstance(self._schedule, Cycles)
+        return self._schedule.steps_to_record(self._step - self._offset)
 
     def _choose(self, step: int | None, offset: int) -> Wanted | None:
         if self._schedule is None:
             return WHOLE_PROCESS
-        action = Action.NONE if step is None else self._schedule(step - offset)
+        action = self._action = Action.NONE if step is None else self._schedule(step - offset)
         if (self._extra or self.extras) and (extra := self._extra_for(step)):
             self._unfinished = None
             return extra

@@ -65,15 +65,16 @@ class Recording:
         self.cruising = Cruising(self, self._lock, self.pace)
         self.has_company = False  # another recording hears the same hooks
         self.ledger = StepLedger(self._started_ns, self._log_numbering)
-        self.rule = StepRule(options.step_source, self.ledger, _has_parameters)
+        self.rule = StepRule(options.step_source, self.ledger, has_parameters)
         self.writer = Writer(lambda: identity.make_folder(options), self._take_rows, self.fail, identity.tend)
         self.ticker = Background(self._tick)
         self._host = WindowHost(self, thread_ending)
         self.plan = _plan(options, custom_schedule)
         self.plan.on_add = self.cruising.stop
         self.recorder = make_recorder(self)
-        self.windows = self.recorder and Windows(
-            self.recorder, int(options.timeline_limit * 2**20), self._host
+        limit_bytes = int(options.timeline_limit * 2**20)
+        self.windows: Windows | None = (
+            Windows(self.recorder, limit_bytes, self._host) if self.recorder else None
         )
         self.observers = make_observers(self)
         self.listen()
@@ -109,6 +110,11 @@ class Recording:
             self._told.add(message)
             self.writer.log(records.Note(id=message.id, text=message.text))
 
+    def records_windows(self) -> bool:
+        """Whether this process will still open the windows that its plan holds."""
+        is_on = self.windows is not None and not self.windows.off
+        return is_on and self.options.records_rank(self.identity.placement.rank or 0)
+
     def fail(self, error: Exception) -> None:
         """Switches the recording off. Any thread may call it."""
         had_failed, self.failed = self.failed, True
@@ -132,7 +138,7 @@ class Recording:
         if windows and windows.attention:
             self.poll(thread)
         if windows and windows.part and phase == BACKWARD:
-            with self._own_work(thread):
+            with self.own_work(thread):
                 windows.before_backward()
 
     def step_event(self, thread: ThreadClock, event: Callable[..., None], *args: object) -> None:
@@ -146,12 +152,12 @@ class Recording:
 
     def poll(self, thread: ThreadClock) -> None:
         if self.windows:
-            with self._own_work(thread):
+            with self.own_work(thread):
                 self.windows.poll()
 
     def give_way(self, thread: ThreadClock, *, takes_kineto: bool) -> None:
         if windows := self.windows:
-            with self._own_work(thread):
+            with self.own_work(thread):
                 windows.give_way()
             if takes_kineto and not self._await_close(_GIVE_WAY_S):
                 windows.give_up()
@@ -160,7 +166,7 @@ class Recording:
 
     def interrupt_window(self, thread: ThreadClock) -> None:
         if self.windows and self._host.owner is thread:
-            with self._own_work(thread):
+            with self.own_work(thread):
                 self.windows.interrupt()
 
     def release_window(self, thread: ThreadClock) -> None:
@@ -218,7 +224,7 @@ class Recording:
             self.ledger.flags |= steps.OPEN_ENDED
             self.rule.batch_finished()
         if windows := self.windows:
-            with self._own_work(thread):
+            with self.own_work(thread):
                 windows.shut(job_ends=True)
             if not self._await_close(_EXIT_S):
                 windows.give_up()
@@ -243,7 +249,7 @@ class Recording:
             if wanted or not windows.idle:
                 if wanted and wanted.kind != "startup":
                     self._take_over_from_main_thread(windows, thread)
-                with self._own_work(thread):
+                with self.own_work(thread):
                     windows.begin_step(step, ledger.numbering, wanted)
                     if windows.part:
                         ledger.flags |= steps.RECORDED
@@ -283,7 +289,7 @@ class Recording:
             self._ask_main_thread()
 
     @contextlib.contextmanager
-    def _own_work(self, thread: ThreadClock) -> Iterator[None]:
+    def own_work(self, thread: ThreadClock) -> Iterator[None]:
         self.cruising.stop()
         started_ns = time.perf_counter_ns()
         previous = thread.switch(OWN, started_ns)
@@ -334,8 +340,8 @@ class Recording:
             self.writer.activate()
 
 
-def _has_parameters(module: Any) -> bool:
-    return next(module.parameters(), None) is not None
+def has_parameters(module: Any) -> bool:
+    return hasattr(module, "parameters") and next(module.parameters(), None) is not None  # a graph has none
 
 
 def _plan(options: Options, custom: Callable[[int], Action] | None) -> Plan:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
 PROVISIONAL_AFTER_FORWARDS = 100
+# More optimizer steps in a row than any model has parameter groups: the job's work has no hooks.
+MAX_REPEATS = 1000
 
 _Mark = TypeVar("_Mark")
 
@@ -14,6 +16,12 @@ _Mark = TypeVar("_Mark")
 class Ledger(Protocol[_Mark]):
     def mark(self) -> _Mark:
         """The present moment, for a step that may later turn out to have ended here."""
+
+    def worked_since(self, mark: _Mark | None) -> bool:
+        """Whether this thread has had a forward, backward or fetch since `mark`, or else `take_work`."""
+
+    def take_work(self) -> bool:
+        """Whether it has had one since the last call."""
 
     def end_step(self, mark: _Mark, source: str) -> None: ...
 
@@ -41,6 +49,8 @@ class StepRule(Generic[_Mark]):
         self._lead: Callable[[], object] = _nobody
         self.challengers: dict[int, _Mark] = {}  # by id, the optimizers that have stepped since the lead
         self._unclaimed_forwards: list[_Mark] = []
+        self._repeats: list[_Mark] = []
+        self.joins_repeats = False  # optimizer steps with no work between them are one step
         self.batch_in_use = False
         self.counts_batches = setting == "dataloader"
         self.ignores_models = False  # `model_called` has no more to do
@@ -50,6 +60,11 @@ class StepRule(Generic[_Mark]):
         steady = self._counting == "optimizer" and not self.challengers
         return self._lead if steady and self._setting != "manual" else None
 
+    def stepping(self) -> object:
+        """The optimizer or model that ends the steps, if there is one."""
+        lead = self._lead()
+        return self._model() if lead is None else lead
+
     def optimizer_built(self) -> None:
         if self._setting in ("auto", "optimizer") and self._counting != "optimizer":
             if self._counting is None or not self._optimizer_built:
@@ -58,10 +73,13 @@ class StepRule(Generic[_Mark]):
                 self._ledger.restart(from_origin=False)
             self._optimizer_built = True
 
-    def optimizer_stepped(self, optimizer: object) -> None:
+    def optimizer_stepped(self, optimizer: object, compiled: bool = False) -> None:
+        """The work before a `compiled` step may have reached no hook."""
         if self._setting not in ("auto", "optimizer"):
             return
         lead = self._lead()
+        if self.joins_repeats and not compiled and self._is_repeat(optimizer, lead):
+            return
         if lead is not optimizer:
             if lead is not None and id(optimizer) not in self.challengers:
                 self.challengers[id(optimizer)] = self._ledger.mark()
@@ -70,18 +88,34 @@ class StepRule(Generic[_Mark]):
                 self._ledger.end_step(self.challengers[id(optimizer)], "optimizer")
             self._lead = weakref.ref(optimizer)
         self.challengers.clear()
+        self._repeats.clear()
+        self.joins_repeats = self._ledger.take_work()
         self._end_step("optimizer")
+
+    def _is_repeat(self, optimizer: object, lead: object) -> bool:
+        """DeepSpeed's ZeRO, for one, steps its optimizer once for each parameter group."""
+        if lead is not None and lead is not optimizer:
+            mark = self.challengers.get(id(optimizer))
+            return mark is not None and not self._ledger.worked_since(mark)
+        if self._ledger.worked_since(None):
+            return False
+        if len(self._repeats) < MAX_REPEATS:
+            self._repeats.append(self._ledger.mark())
+            return True
+        for mark in self._repeats:
+            self._ledger.end_step(mark, "optimizer")
+        return False
 
     def optimizers_stepped(self, optimizers: list[object]) -> None:
         """Optimizers that stepped inside one backward pass, in whatever order the gradients came."""
         lead = self._lead()
         self.optimizer_stepped(next((found for found in optimizers if found is lead), optimizers[0]))
 
-    def model_called(self, module: object, grad_enabled: bool) -> None:
+    def model_called(self, module: object, grad_enabled: bool, is_model: bool = False) -> None:
         if self._setting not in ("auto", "forward") or self._counting == "optimizer":
             self.ignores_models = True
             return
-        if self._model() is None and self._has_parameters(module):
+        if self._model() is None and (is_model or self._has_parameters(module)):
             self._model = weakref.ref(module)
         if self._model() is not module:
             return

@@ -101,6 +101,11 @@ class Windows:
         on_main = self._wanted_on == self._host.main_thread
         return self._wanted == WHOLE_PROCESS and on_main and self._due()
 
+    def profiler_is_free(self) -> bool:
+        """Whether this thread could run a profiler now without disturbing the job or a window."""
+        host = self._host
+        return not (self.part or self.paused) and host.can_switch() and not host.job_profiler_active()
+
     def begin_step(self, step: int | None, numbering: int, wanted: Wanted | None) -> None:
         """Step `step` begins on this thread; None is the time before step 0."""
         part, me = self.part, self._host.thread()
@@ -240,6 +245,7 @@ class Windows:
             self.give_way()
             return
         recorder = self._recorder
+        recorder.start()  # it may choose another profiler, with other sizes
         capacity = min(recorder.capacity_events, self._room_bytes // recorder.bytes_per_event + 1)
         if wanted.kind == "startup":
             capacity = min(capacity, self._startup_room)
@@ -247,7 +253,6 @@ class Windows:
         name = wanted.name if number == 1 else f"{wanted.name}.{number}"
         whole = at_boundary and not self._missed_start
         part = Part(wanted, name, host.thread(), host.thread_name(), self._numbering, capacity, whole)
-        recorder.start()
         self.part = part
         self._enter_step(part, whole=at_boundary)
         host.opened(part)

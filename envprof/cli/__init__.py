@@ -23,7 +23,7 @@ COMMANDS = {
     "capture": "ask a running job to record its next steps",
     "run": "run a command with profiling on",
     "list": "list recent runs",
-    "doctor": "say why nothing would be recorded here",
+    "doctor": "say why nothing would be recorded here, or test recording",
 }
 
 # What a shell reports for a process that SIGINT or SIGPIPE ended.

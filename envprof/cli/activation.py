@@ -27,6 +27,13 @@ def starts_by_itself(python: str) -> bool:
     return probe.stdout.split()[-1:] == [b"True"]
 
 
+def ensure(python: str, environ: dict[str, str]) -> None:
+    """Where the .pth file goes unread, the variable alone would record nothing, in silence."""
+    folder = sitecustomize_folder()
+    if folder is not None and not starts_by_itself(python):
+        environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), environ.get("PYTHONPATH")]))
+
+
 def sitecustomize_folder() -> Path | None:
     """The folder to put on PYTHONPATH: as a wheel installs it, or as a checkout holds it."""
     root = Path(envprof.__file__).absolute().parents[1]

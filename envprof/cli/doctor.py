@@ -1,4 +1,4 @@
-"""`envprof doctor`: why nothing would be recorded here."""
+"""`envprof doctor`: why nothing would be recorded here, or whether recording works."""
 
 from __future__ import annotations
 
@@ -11,40 +11,41 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import envprof
 from envprof.cli import activation
 from envprof.messages import printable
 from envprof.options import Options, resolve, strict
+from envprof.selftest import checks
+from envprof.selftest.checks import Check
 
 MIN_TORCH = (2, 6)
 
 
-@dataclass(frozen=True)
-class _Check:
-    verdict: Literal["ok", "note", "problem"]
-    subject: str
-    text: str
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Run it with the job's interpreter, variables and folder: python -m envprof doctor"
+    parser.add_argument(
+        "--self-test",
+        action="store_true",
+        help="run a small job on this machine's device, and check what envprof records and what it costs",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     print(printable(f"envprof {envprof.__version__}, Python {platform.python_version()}, {sys.executable}"))
     problems = 0
-    for check in _checks():
+    for check in _self_test() if args.self_test else _checks():
         problems += check.verdict == "problem"
         print(printable(f"{check.verdict:<8} {check.subject:<9} {check.text}"), flush=True)
-    print(f"{problems} to fix." if problems else "A job started here would be recorded.")
+    if args.self_test:
+        print(f"{problems} failed; please report this output." if problems else "The self-test passed.")
+    else:
+        print(f"{problems} to fix." if problems else "A job started here would be recorded.")
     return 1 if problems else 0
 
 
-def _checks() -> Iterator[_Check]:
+def _checks() -> Iterator[Check]:
     yield from _activation()
     torch_check = _torch()
     yield torch_check
@@ -53,52 +54,62 @@ def _checks() -> Iterator[_Check]:
         yield from _private_names()
     text = os.environ.get("PROF_OPTIONS")
     resolved = resolve(text or "", _detect_device if usable else None)
-    yield from (_Check("problem", "options", f"{m.text} [{m.id}]") for m in resolved.messages)
+    yield from (Check("problem", "options", f"{m.text} [{m.id}]") for m in resolved.messages)
     if resolved.messages and strict(os.environ):
-        yield _Check("note", "options", "PROF_STRICT is set, so a job would stop at start with status 2")
+        yield Check("note", "options", "PROF_STRICT is set, so a job would stop at start with status 2")
     if resolved.options.start:
         yield from _options(resolved.options)
     elif not resolved.messages:
         state = "is not set" if text is None else "switches profiling off" if text else "is empty"
-        yield _Check("problem", "options", f"PROF_OPTIONS {state}; use: export PROF_OPTIONS=1")
+        yield Check("problem", "options", f"PROF_OPTIONS {state}; use: export PROF_OPTIONS=1")
     yield _output(resolved.options.output_path)
 
 
-def _activation() -> Iterator[_Check]:
+def _self_test() -> Iterator[Check]:
+    yield Check("ok", "system", platform.platform())
+    yield (torch_check := _torch())
+    if torch_check.verdict == "ok":
+        yield from _private_names()
+        environ = dict(os.environ)
+        activation.ensure(sys.executable, environ)
+        yield from checks.run(_detect_device("auto"), environ)
+
+
+def _activation() -> Iterator[Check]:
     if activation.starts_by_itself(sys.executable):
-        yield _Check("ok", "start-up", "this interpreter starts envprof when PROF_OPTIONS is set")
+        yield Check("ok", "start-up", "this interpreter starts envprof when PROF_OPTIONS is set")
     else:
         remedy = "install envprof with this interpreter's pip, or add `import envprof` to the script"
         if folder := activation.sitecustomize_folder():
             remedy += f", or put {shlex.quote(str(folder))} first on PYTHONPATH"
-        yield _Check("problem", "start-up", f"this interpreter does not read envprof.pth; {remedy}")
+        yield Check("problem", "start-up", f"this interpreter does not read envprof.pth; {remedy}")
     python = shutil.which("python") or shutil.which("python3")
     if (
         python
         and Path(python).parent != Path(sys.executable).parent
         and not activation.starts_by_itself(python)
     ):
-        yield _Check("note", "start-up", f"{python}, first on PATH, would not start envprof")
+        yield Check("note", "start-up", f"{python}, first on PATH, would not start envprof")
 
 
-def _torch() -> _Check:
+def _torch() -> Check:
     try:
         import torch
 
         version = str(torch.__version__)
     except Exception as error:
         # A broken build fails in many ways: ImportError, OSError from a library, RuntimeError.
-        return _Check("problem", "torch", f"cannot be imported ({error}); install torch for this interpreter")
+        return Check("problem", "torch", f"cannot be imported ({error}); install torch for this interpreter")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_TORCH:
         least = ".".join(map(str, MIN_TORCH))
-        return _Check("problem", "torch", f"{version} is too old; envprof needs {least} or later")
-    return _Check("ok", "torch", version)
+        return Check("problem", "torch", f"{version} is too old; envprof needs {least} or later")
+    return Check("ok", "torch", version)
 
 
-def _private_names() -> Iterator[_Check]:
+def _private_names() -> Iterator[Check]:
     from envprof.capture import compat
 
-    return (_Check("problem", "torch", f"{m.text} [{m.id}]") for m in compat.missing())
+    return (Check("problem", "torch", f"{m.text} [{m.id}]") for m in compat.missing())
 
 
 def _detect_device(requested: str) -> str:
@@ -107,28 +118,26 @@ def _detect_device(requested: str) -> str:
     return machine.detect_device(requested)
 
 
-def _options(options: Options) -> Iterator[_Check]:
+def _options(options: Options) -> Iterator[Check]:
     if options.profiler == "passthrough":
-        yield _Check("problem", "options", "the passthrough profiler records and writes nothing; remove it")
+        yield Check("problem", "options", "the passthrough profiler records and writes nothing; remove it")
     else:
-        yield _Check(
-            "ok", "options", f"profiling is on: profiler {options.profiler}, device {options.device}"
-        )
+        yield Check("ok", "options", f"profiling is on: profiler {options.profiler}, device {options.device}")
 
 
-def _output(output_path: str) -> _Check:
+def _output(output_path: str) -> Check:
     if "://" in output_path:
-        return _Check("note", "output", "output_path is a URL, which is not tried here")
+        return Check("note", "output", "output_path is a URL, which is not tried here")
     try:
         folder = Path(os.path.abspath(os.path.expanduser(output_path)))
         # Writing is the only test that holds for root, read-only mounts and ACLs. It leaves nothing behind.
         existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        return _Check(
+        return Check(
             "problem",
             "output",
             f"{output_path} cannot be written ({error.strerror}), so runs would go to your data folder; "
             "set output_path",
         )
-    return _Check("ok", "output", f"{folder} can be written")
+    return Check("ok", "output", f"{folder} can be written")

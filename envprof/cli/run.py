@@ -35,7 +35,8 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("no command to run: envprof run [-o KEY=VALUE]... -- python train.py")
     values = {**_inherited(), "start": True, **_given(args.option)}
     environ = {**os.environ, "PROF_OPTIONS": json.dumps(values, separators=(",", ":"))}
-    _ensure_activation(command[0], environ)
+    is_python = re.fullmatch(r"python[\d.]*t?", os.path.basename(command[0]))
+    activation.ensure(command[0] if is_python else sys.executable, environ)
     # Python ignores these signals, and an ignored signal stays ignored across exec.
     for name in ("SIGPIPE", "SIGXFSZ"):
         if hasattr(signal, name):
@@ -81,11 +82,3 @@ def _value(key: str, text: str) -> object:
         except InputError as error:
             raise InputError(f"-o {key}: {error}") from None
     return syntax.constant(text)
-
-
-def _ensure_activation(program: str, environ: dict[str, str]) -> None:
-    """Where the .pth file goes unread, the variable alone would record nothing, in silence."""
-    python = program if re.fullmatch(r"python[\d.]*t?", os.path.basename(program)) else sys.executable
-    folder = activation.sitecustomize_folder()
-    if folder is not None and not activation.starts_by_itself(python):
-        environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), environ.get("PYTHONPATH")]))

@@ -10,6 +10,7 @@ from envprof.summary.findings import Figure, Finding, Location
 from envprof.summary.run import Summary
 
 _MOST_CALLS = 3
+_BUSY_DEVICE_IDLES = 0.05
 _MARKS = {"critical": "!", "warning": "!", "info": "i"}
 _FORMATS: dict[str, Callable[[float], str]] = {
     "us": units.duration,
@@ -66,6 +67,11 @@ def is_healthy(summary: Summary) -> bool:
     return judged and is_whole(summary) and all(finding.severity == "info" for finding in summary.findings)
 
 
+def _device_is_always_busy(summary: Summary) -> bool:
+    shares = [p.checkup.device_idle_share for p in summary.processes if p.checkup and p.checkup.enough_steps]
+    return all(share is not None and share <= _BUSY_DEVICE_IDLES for share in shares)
+
+
 def all_clear(summary: Summary) -> str | None:
     """What to say when no finding is more than information."""
     if any(finding.severity != "info" for finding in summary.findings):
@@ -73,6 +79,8 @@ def all_clear(summary: Summary) -> str | None:
     if any(process.checkup and process.checkup.enough_steps for process in summary.processes):
         if not is_whole(summary):
             return "No problems found in the steps that were recorded."
+        if _device_is_always_busy(summary):
+            return "The device is busy all the time: only less work on it makes this job faster."
         return "No problems found in the job itself." if summary.findings else "No problems found."
     if not summary.run_id:
         return None if summary.findings else "No problems found in what a trace can show."

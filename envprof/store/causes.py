@@ -88,3 +88,9 @@ class Machine(Struct, kw_only=True):
     memory_limited: bool  # by a cgroup rather than by the machine
     device_memory_bytes: int | None
     device_name: str | None = None
+    device: str | None = None  # the type that the job computes on, whichever the options name
+    ranks_on_cores: int | None = None  # those of `local_ranks` that share `cores`
+
+    @property
+    def cores_for_rank(self) -> float:
+        return self.cores / max(self.ranks_on_cores or self.local_ranks, 1)

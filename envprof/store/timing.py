@@ -9,12 +9,14 @@ from envprof.summary.profiles import RegionKind
 # Snapshots in the process's folder.
 REGIONS = "regions"
 DEVICE_PHASES = "device-phases"
+DEVICE_STEPS = "device-steps"
 DEVICE_MEMORY = "device-memory"
 USER_SUMMARY = "user-summary"
 # Files of a window.
 FUNCTIONS = "functions.json"
 ASCEND_KERNELS = "kernel_details.csv"
 
+STEP_PHASES = ("other", "data", "forward", "backward", "optimizer")
 BINS_PER_DOUBLING = 32  # a bin's middle is within 1.1% of every duration in it
 
 
@@ -57,3 +59,20 @@ class DevicePhases(Struct):
     flags: int
     steps: int
     phases_ns: dict[str, int]
+
+
+class DeviceStep(Struct, array_like=True):
+    """A step that was timed with device events. The lists follow `STEP_PHASES`."""
+
+    numbering: int
+    index: int
+    flags: int
+    weight: int  # how many steps it stands for
+    backlog_ns: int  # the furthest that the device was known to be behind the host
+    host_ns: list[int]
+    device_ns: list[int]
+    idle_ns: list[int]  # at most; exact for a phase that launches nothing
+
+    @classmethod
+    def blank(cls, numbering: int, index: int, weight: int) -> DeviceStep:
+        return cls(numbering, index, 0, weight, 0, *([0] * len(STEP_PHASES) for _ in range(3)))

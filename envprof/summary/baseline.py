@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Struct
 
 from envprof.summary.findings import Location
@@ -35,6 +37,8 @@ class Baseline(Struct, kw_only=True):
     phase_blur: float = 0  # what was taken out without knowing its phase, against what remains
     yardstick_us: float | None = None  # the time for a fixed piece of work
     recorded: bool = False  # the steps were slowed by the recording of operators
+    # What timed the phases. "dispatch" is the host's clock in a job whose device runs behind it.
+    clock: Literal["host", "device", "dispatch"] = "host"
     threads: int | None = None
     batch_size: int | None = None
     workers: int | None = None

@@ -44,3 +44,4 @@ class Checkup(Struct, kw_only=True):
 
     enough_steps: bool  # false: having no findings does not mean that the job is healthy
     memory_trend: Trend | None = None
+    device_idle_share: float | None = None  # of the ordinary steps, at most

@@ -62,6 +62,7 @@ class Device(Struct, kw_only=True):
     overlap_us: float
     memory_us: float | None = None
     events: int | None = None
+    opening_wait_us: float | None = None  # of `communication_us`: for ranks that began to record later
     idle_causes: IdleCauses | None = None
     launch_delay: LaunchDelay | None = None
     kernels: list[Kernel] | None  # None in a large run's summary, but for its notable ranks

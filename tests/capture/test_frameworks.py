@@ -1,5 +1,7 @@
 """The real Lightning and Hugging Face trainers."""
 
+import pytest
+
 from tests.jobs import calls
 
 LIGHTNING = """
@@ -62,3 +64,31 @@ def test_hugging_face_trainer(jobs):
     assert "steps 12" in result.stdout
     assert (steps["count"], steps["source"], steps["with_evaluation"]) == (12, "optimizer", 1)
     assert calls(result.process, "aten::embedding") == 3 * 2 * 2
+
+
+@pytest.mark.parametrize("stage", [1, 3])
+def test_deepspeeds_zero_has_one_step_for_all_parameter_groups(jobs, stage):
+    script = """
+        import sys, deepspeed, torch
+        model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 1))
+        groups = [{"params": [p for p in model.parameters() if p.dim() == rank]} for rank in (1, 2)]
+        optimizer, inner_steps = torch.optim.AdamW(groups), []
+        optimizer.register_step_post_hook(lambda *_: inner_steps.append(1))
+        config = {
+            "train_micro_batch_size_per_gpu": 4,
+            "gradient_accumulation_steps": 2,
+            "zero_optimization": {"stage": int(sys.argv[1]), "reduce_bucket_size": 1000},
+        }
+        # Its own group would compile an extension.
+        torch.distributed.init_process_group("gloo", "file://" + sys.argv[2], world_size=1, rank=0)
+        deepspeed.comm.torch.build_shm_op = lambda: None
+        engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+        for _ in range(2 * 12):
+            engine.backward(engine(torch.ones(4, 8)).sum())
+            engine.step()
+        print(len(inner_steps))
+    """
+    env = {"DS_ACCELERATOR": "cpu", "LOCAL_RANK": "0", "TRITON_HOME": str(jobs.root)}
+    result = jobs.run(script, args=[str(stage), str(jobs.root / "store")], env=env)
+    assert int(result.stdout.split()[-1]) >= 24
+    assert (result.process["steps"]["count"], result.process["steps"]["source"]) == (12, "optimizer")

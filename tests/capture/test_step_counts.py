@@ -42,6 +42,22 @@ def a_new_optimizer_each_step():
         optimizer = torch.optim.SGD(model.parameters())
         backward(), optimizer.step()
 
+def a_step_for_each_group():
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(400):  # far into the fast path
+        backward(), optimizer.step(), optimizer.step(), optimizer.step()
+
+def two_optimizers_with_groups():
+    first, second = torch.optim.SGD(model[0].parameters()), torch.optim.Adam(model[2].parameters())
+    for _ in range(400):
+        backward(), first.step(), first.step(), backward(), second.step(), second.step()
+
+def work_that_reaches_no_hook():
+    optimizer = torch.optim.SGD(model.parameters())
+    backward()
+    for _ in range(1500):
+        optimizer.step()
+
 def subclassed():
     class Clipped(torch.optim.SGD):
         def step(self):
@@ -144,6 +160,8 @@ EXPECTED = {
     "two_optimizers": (7, "optimizer", 12),
     "one_optimizer_after_another": (7, "optimizer", None),
     "a_new_optimizer_each_step": (7, "optimizer", 6),
+    "a_step_for_each_group": (400, "optimizer", 6),
+    "two_optimizers_with_groups": (400, "optimizer", 12),
     "subclassed": (7, "optimizer", 6),
     "wrapped": (7, "optimizer", 6),
     "lbfgs": (7, "optimizer", None),
@@ -160,7 +178,9 @@ EXPECTED = {
 
 @pytest.fixture(scope="module")
 def processes(tmp_path_factory):
-    result = Jobs(tmp_path_factory.mktemp("scenarios")).run(TRAINING, SCENARIOS, args=list(EXPECTED))
+    result = Jobs(tmp_path_factory.mktemp("scenarios")).run(
+        TRAINING, SCENARIOS, args=[*EXPECTED, "work_that_reaches_no_hook"]
+    )
     by_pid = {process["pid"]: process for process in result.summary["processes"]}
     rows = [line.split() for line in result.stdout.splitlines()]
     assert {status for _, _, status in rows} == {"0"}, result.stderr
@@ -173,6 +193,10 @@ def test_step_count(processes, name):
     process = processes[name]
     assert (process["steps"]["count"], process["steps"]["source"]) == (count, source)
     assert calls(process, "aten::addmm") == products or (products is None and calls(process, "aten::addmm"))
+
+
+def test_more_optimizer_steps_in_a_row_than_any_model_has_groups_all_count(processes):
+    assert processes["work_that_reaches_no_hook"]["steps"]["count"] == 1500
 
 
 def test_evaluation_first_and_recorded_steps_stay_out_of_the_statistics(processes):

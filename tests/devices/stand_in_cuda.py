@@ -95,8 +95,8 @@ class Session(kineto.Session):
         super().__init__(**settings)
 
     def start(self):
-        if self._device:
-            _driver_call("a CUDA profile")
+        _refuse_unless(self._device, "Kineto without the device")
+        _driver_call("a CUDA profile")
         log.append(f"start {self._device}")
         super().start()
 

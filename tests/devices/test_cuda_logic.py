@@ -49,13 +49,13 @@ def test_phases_are_timed_on_the_device_with_pooled_events_and_no_waiting(run):
             train(2, lambda step: cuda.launch(1))
         show(cuda.log, cuda.State.events_made)
     """)
-    assert log == ["synchronize", "start cuda", "synchronize", "stop teardown=1"]
+    assert log == ["synchronize", "start cuda", "synchronize", "stop teardown=1", *["synchronize"] * 2]
     assert events_made < 40
     process = result.process
     expected = {"data": 0, "forward": 0.3, "backward": 0.6, "optimizer": 0, "other": 0.1}
     assert process["steps"]["phase_share"] == pytest.approx(expected)
     backward = next(phase for phase in process["profiles"]["device_phases"] if phase["name"] == "backward")
-    assert (backward["mean_us"], backward["steps"]) == (6000, 195)  # the last three had not completed
+    assert (backward["mean_us"], backward["steps"]) == (6000, 194)  # the last three had not completed
     assert process["hardware"]["accelerator"] == "Stand-in"
     assert process["profiles"]["device_memory"] == {
         "index": 1,
@@ -68,8 +68,8 @@ def test_phases_are_timed_on_the_device_with_pooled_events_and_no_waiting(run):
     assert (last["device_allocated_bytes"], last["device_reserved_bytes"]) == (1199, 3597)
 
 
-def test_without_device_events_long_jobs_take_the_short_way_and_still_read_the_allocator(run):
-    _, [(cruised, allocated_bytes)] = run("""
+def test_long_jobs_time_a_sample_of_steps_and_still_read_the_allocator(run):
+    result, [(cruised, allocated_bytes)] = run("""
         from envprof.capture import phases
         from envprof.store import steps
         cruised = []
@@ -77,7 +77,7 @@ def test_without_device_events_long_jobs_take_the_short_way_and_still_read_the_a
             cruised.append(phases.current.thread.cruise is not None)
             cuda.State.allocated_bytes = 1000 + step
             time.sleep(0.03 * (step == 700))
-        with profile(sync_enable=False) as done:
+        with profile() as done:
             cuda.initialise()
             train(800, during)
         (path,) = done.path.glob("**/steps.bin")
@@ -85,6 +85,12 @@ def test_without_device_events_long_jobs_take_the_short_way_and_still_read_the_a
     """)
     assert cruised > 300
     assert allocated_bytes >= 1700
+    timed = json.loads((result.run_path / result.process["path"] / "device-steps.json").read_text())
+    indexes, weights = [step[1] for step in timed], [step[3] for step in timed]
+    assert indexes[:300] == list(range(300))
+    assert 10 < len(indexes[300:]) < 50
+    assert sum(weights) == indexes[-1] + 1
+    assert result.process["steps"]["phase_share"]["backward"] == pytest.approx(6 / 9)
 
 
 def test_the_options_the_version_and_the_users_setting_are_respected(run):
@@ -96,22 +102,22 @@ def test_the_options_the_version_and_the_users_setting_are_respected(run):
             show(cuda.log, bool(getattr(done.summary.processes[0].profiles, "device_phases", None)))
         block()
         cuda.initialise()
-        block(sync_enable=False)
         block(enable_cuda_profiling=False)
         block(profiler="simple")
         torch.version.cuda = "12.4"
         block(sync_enable=False)
         torch.version.cuda = "13.0"
         assert "TEARDOWN_CUPTI" not in os.environ
+        block(sync_enable=False)
         os.environ["TEARDOWN_CUPTI"] = "0"
         block(sync_enable=False)
     """)
     assert shown == [
-        [["start None", "stop teardown=None"], False],
-        [["start cuda", "stop teardown=1"], False],
-        [["synchronize", "start None", "synchronize", "stop teardown=None"], True],
+        [[], False],
+        [[], True],
         [[], True],
         [["start cuda", "stop teardown=None"], False],
+        [["start cuda", "stop teardown=1"], False],
         [["start cuda", "stop teardown=0"], False],
     ]
 
@@ -129,10 +135,9 @@ def test_a_startup_window_reopens_once_the_job_has_initialised_the_device(run):
                 while "start cuda" not in cuda.log:
                     time.sleep(0.01)
                 torch.ones(1).sinh()
-            starts = [line for line in cuda.log if line.startswith("start")]
-            show(starts, [window.name for window in done.summary.processes[0].windows])
+            show(cuda.log[0], [window.name for window in done.summary.processes[0].windows])
     """)
-    assert shown == [[["start None", "start cuda"], ["startup", "startup.2"]]] * 2
+    assert shown == [["start cuda", ["startup", "startup.2"]]] * 2
 
 
 def test_graph_capture_a_stalled_device_and_a_broken_one(run):
@@ -159,8 +164,8 @@ def test_graph_capture_a_stalled_device_and_a_broken_one(run):
     """)
     captured, stalled, broken = shown
     assert captured[:2] == [12, {"data": 0, "forward": 3000, "backward": 6000, "optimizer": 0, "other": 0}]
-    assert stalled == [600, {}, []]
-    assert (broken[0], broken[2]) == (12, ["device-clock-off"])
+    assert stalled == [600, {}, ["device-no-kernels"]]  # this stand-in has none
+    assert (broken[0], broken[2]) == (12, ["device-clock-off", "device-no-kernels"])
 
 
 def test_the_allocators_state_is_saved_when_memory_runs_out(run):

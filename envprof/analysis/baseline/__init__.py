@@ -6,9 +6,10 @@ import statistics
 
 import numpy as np
 
-from envprof.analysis.baseline import line_costs, machine_load
-from envprof.analysis.findings.case import ALL_PHASES, Case, Floats, each, quantile, stretches, total
+from envprof.analysis.baseline import device_clock, line_costs, machine_load
+from envprof.analysis.findings.case import Case
 from envprof.analysis.inputs import Inputs
+from envprof.analysis.rows import ALL_PHASES, Floats, each, quantile, stretches, total
 from envprof.analysis.steps import count
 from envprof.store import steps
 from envprof.summary.baseline import Baseline
@@ -23,7 +24,9 @@ def add(process: Process, inputs: Inputs) -> None:
     if not len(rows):
         return
     case = Case(process, inputs)
-    seen = case.noise
+    host_rows, seen = rows, case.noise
+    if case.idle and case.idle.is_timed:
+        rows = device_clock.retimed(rows, case.idle, STALL_FACTOR)
     load = machine_load.measure(rows, case, seen)
     measured_ns = np.stack([each(rows, phase) for phase in ALL_PHASES])
     phases_ns, blur = _without(measured_ns, load.queued_ns, rows)
@@ -52,12 +55,13 @@ def add(process: Process, inputs: Inputs) -> None:
         },
         stall_waiting_share=round(min(stall_waiting_ns / stall_ns, 1), 4) if stall_ns else None,
         cpu_us=round(total(rows, "process_cpu") / count(rows) / 1000, 2),
-        thread_cpu_us=round(total(rows, "thread_cpu") / count(rows) / 1000, 2),
+        thread_cpu_us=round(total(host_rows, "thread_cpu") / count(rows) / 1000, 2),
         queued_share=load.queued_share,
         unsure_share=load.unsure_share,
         phase_blur=round(blur, 4),
         yardstick_us=round(statistics.harmonic_mean(yardsticks_ns) / 1000, 3) if yardsticks_ns else None,
         recorded=bool((rows["flags"] & steps.RECORDED).any()),
+        clock="host" if case.idle is None else "device" if case.idle.is_timed else "dispatch",
         threads=case.machine.threads if case.machine else None,
         batch_size=case.loader.batch_size if case.loader else None,
         workers=case.loader.workers if case.loader else None,

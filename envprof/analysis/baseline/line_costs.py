@@ -27,15 +27,15 @@ def of(case: Case, baseline: Baseline) -> list[LineCost]:
     stalls_us = float(np.average(baseline.stalls_us, weights=baseline.steps))
     costs: list[_Cost] = []
     for phase, each_us in baseline.phases_us.items():
-        usual_us = float(np.average(each_us, weights=baseline.steps))
+        usual_us = case.lost_ns(1000 * float(np.average(each_us, weights=baseline.steps)), [phase]) / 1000
         found = lines.explain(case, stacks, [phase], usual_us * 1000) if phase in ("data", "other") else None
         times = stacks.during([phase])
         if found and found.probed:
             weights = added((chain[-1], ns) for chain, ns in found.every.items())
-            costs += [
-                (line, phase, usual_us * ns / (found.whole_ns or 1), None) for line, ns in weights.items()
-            ]
-        else:
+            scale = usual_us / (found.whole_ns or 1)
+            scale = min(scale, 1 / 1000) if case.idle else scale  # a probe leaves out waits for the device
+            costs += [(line, phase, scale * ns, None) for line, ns in weights.items()]
+        elif not case.may_await_device([phase]):
             costs += _sampled(stacks, [time for time in times if time.step_kind != "slow"], phase, usual_us)
         slow = [time for time in times if time.step_kind == "slow"]
         costs += _sampled(stacks, slow, phase, stalls_us * baseline.stall_phases.get(phase, 0))

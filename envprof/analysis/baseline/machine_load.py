@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envprof.analysis.findings.case import Case, Floats, each, quantile, total
+from envprof.analysis.findings.case import Case
+from envprof.analysis.rows import Floats, each, quantile, total
 from envprof.store.noise import Noise
 from envprof.store.steps import Rows
 

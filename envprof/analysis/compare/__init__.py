@@ -10,7 +10,7 @@ from envprof.analysis.compare import advice, circumstances, lines, operators, si
 from envprof.analysis.compare.estimate import Estimate, estimate
 from envprof.analysis.compare.sides import Runs
 from envprof.analysis.compare.timing import Timing, mean
-from envprof.analysis.findings.case import ALL_PHASES
+from envprof.analysis.rows import ALL_PHASES
 from envprof.messages import Message
 from envprof.summary.comparison import Cause, Change, Comparison, PhaseChange, Side, Verdict
 from envprof.summary.run import Process
@@ -65,8 +65,16 @@ def _judge(
     given = circumstances.of(pair, other_work if uses and operators.matter(other_work, uses[0]) else ())
     # A trace shows only the phases that its job happened to mark.
     known = {frozenset(timing.known_phases(process)) for side in pair for process in side}
+    clocks = {timing.clock(process) for side in pair for process in side}
+    in_phases = len(known) == 1 and len(clocks) == 1 and "dispatch" not in clocks
+    if clocks - {"host"} and clocks != {"device"}:
+        text = (
+            "a side's phases were not timed on its device, and the host's clock would blame whichever phase "
+            "waits for it, so no cause is named. Record both sides with sync_enable on."
+        )
+        found.messages.append(Message("phases-not-compared", text))
     base, new = (
-        timing.of(side, in_phases=len(known) == 1, unsure_share=circumstances.unsure_share(runs, side, pair))
+        timing.of(side, in_phases=in_phases, unsure_share=circumstances.unsure_share(runs, side, pair))
         for runs, side in zip(both, pair, strict=True)
     )
     for side, each in ((found.base, base), (found.new, new)):
@@ -84,7 +92,7 @@ def _judge(
             found.gate = "failed"
         elif estimated.change.high <= limit:
             found.gate = "passed"
-    if len(known) == 1 and all(known):
+    if in_phases and all(known):
         found.phases = _phases(base, new, estimated)
     if found.verdict in ("slower", "faster"):
         noise_us = 0 if given.device_bound else 2 * max(base.lost_us, new.lost_us)

@@ -178,6 +178,8 @@ def _overlapped(process: Process) -> bool:
 
 
 def _device_bound(process: Process) -> bool:
+    if process.checkup and (idle_share := process.checkup.device_idle_share) is not None:
+        return 1 - idle_share > _DEVICE_BOUND
     steps_us = sum(step.duration_us for step in process.trace.steps) if process.trace else 0
     return any(d.busy_us > _DEVICE_BOUND * max(d.span_us, steps_us) for d in process.devices or ())
 

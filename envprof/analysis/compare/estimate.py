@@ -10,7 +10,7 @@ import numpy as np
 from envprof.analysis.compare import noise, phase_model, timing, tuning
 from envprof.analysis.compare.circumstances import Circumstances
 from envprof.analysis.compare.timing import Timing
-from envprof.analysis.findings.case import Floats
+from envprof.analysis.rows import Floats
 from envprof.summary.comparison import Change
 
 _DRAWS = 6000

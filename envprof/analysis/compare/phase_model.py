@@ -13,7 +13,7 @@ from collections.abc import Collection
 import numpy as np
 
 from envprof.analysis.compare import tuning
-from envprof.analysis.findings.case import ALL_PHASES, Floats
+from envprof.analysis.rows import ALL_PHASES, Floats
 
 Group = tuple[str, ...]
 

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 from envprof.analysis.baseline.machine_load import MOST_UNSURE
 from envprof.analysis.compare import tuning
-from envprof.analysis.findings.case import ALL_PHASES, Floats
+from envprof.analysis.rows import ALL_PHASES, Floats
 from envprof.messages import InputError
 from envprof.summary.baseline import Baseline
 from envprof.summary.run import Process
@@ -157,6 +157,10 @@ def _as_one(times_us: Floats) -> Floats:
     joined_us = np.zeros_like(times_us)
     joined_us[..., ALL_PHASES.index("other")] = times_us.sum(axis=-1)
     return joined_us
+
+
+def clock(process: Process) -> str:
+    return process.baseline.clock if process.baseline else "host"
 
 
 def known_phases(process: Process) -> dict[str, float]:

@@ -29,14 +29,26 @@ _GROWN_INTO = {"data": "input-bound", "other": "python-overhead", "optimizer": "
 
 def find(process: Process, inputs: Inputs | None) -> list[Finding]:
     """Also sets `process.checkup`. `inputs` is None for a foreign trace."""
-    found = devices.find(process)
-    if inputs:
+    if inputs is None:
+        found = devices.find(process, idle_share=None)
+    else:
         case = Case(process, inputs)
-        process.checkup = Checkup(enough_steps=case.enough_steps, memory_trend=memory.host_trend(case))
-        found += recompilation.find(case)
-        if case.enough_for_steady_costs:
-            found += _in_steps(case)
+        idle_share = case.idle.share if case.idle and case.enough_for_steady_costs else None
+        process.checkup = Checkup(
+            enough_steps=case.enough_steps, memory_trend=memory.host_trend(case), device_idle_share=idle_share
+        )
+        on_host = [*recompilation.find(case), *(_in_steps(case) if case.enough_for_steady_costs else ())]
+        found = [
+            *devices.find(process, idle_share),
+            *(map(_unsure, on_host) if case.idle_is_unknown else on_host),
+        ]
+        found += memory.find(case) if case.enough_steps else ()
     return ranked(replace(finding, rank=process.rank) for finding in found)
+
+
+def _unsure(finding: Finding) -> Finding:
+    doubt = "The device's idle time is unknown: if it was busy meanwhile, this costs nothing."
+    return replace(finding, severity="info", advice=f"{finding.advice} {doubt}")
 
 
 def _in_steps(case: Case) -> list[Finding]:
@@ -49,7 +61,7 @@ def _in_steps(case: Case) -> list[Finding]:
         found = [f for f in found if f.id != _GROWN_INTO.get(phase) or _is_more_than(f, drift)]
         found.append(drift)
     found += stalls.find(case, stacks, slow)
-    return [*found, *gc_pauses.find(case, stacks), *memory.find(case), *contention.find(case)]
+    return [*found, *gc_pauses.find(case, stacks), *contention.find(case)]
 
 
 def _is_more_than(steady: Finding, drift: Finding) -> bool:

@@ -1,4 +1,4 @@
-"""What the rules share: one process's steps and evidence, and the arithmetic on rows."""
+"""What the rules share: one process's steps and evidence."""
 
 from __future__ import annotations
 
@@ -8,19 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from envprof.analysis import device_idle
 from envprof.analysis.inputs import Inputs
-from envprof.analysis.steps import PHASES, count
+from envprof.analysis.rows import ALL_PHASES, Floats, each, median, quantile, total
+from envprof.analysis.steps import count
 from envprof.store import causes, noise, steps
 from envprof.store.steps import Rows
 from envprof.summary.run import Process
-
-Floats = NDArray[np.float64]
 
 MS = 1_000_000
 ENOUGH_STEPS = 15
 _FEW_STEPS, _FEW_STEPS_NS = 4, 500 * MS
 _MOST_STOLEN = 0.9
-ALL_PHASES = (*PHASES, "other")
 _BUSY_SHARE = 0.1
 
 
@@ -80,6 +79,32 @@ class Case:
     def quickest_ns(self, *phases: str) -> float:
         return quantile(self.rows, each(self.rows, *phases), 0.05)
 
+    @functools.cached_property
+    def idle(self) -> device_idle.DeviceIdle | None:
+        """None for a job that computes on the CPU."""
+        return device_idle.of(self.process, self.inputs, self.rows)
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether the rules count only the host's time in which a device stood idle."""
+        return self.idle is not None and self.idle.is_known
+
+    @property
+    def idle_is_unknown(self) -> bool:
+        return self.idle is not None and not self.idle.is_known
+
+    def lost_ns(self, mean_ns: float, phases: Sequence[str], rows: Rows | None = None) -> float:
+        """What the job loses to `mean_ns` of host time that each of the `rows` spends in `phases`."""
+        return min(mean_ns, self.idle.in_step_ns(phases, rows)) if self.idle else mean_ns
+
+    def lost_in_each_ns(self, rows: Rows, host_ns: Floats, phases: Sequence[str] = ALL_PHASES) -> Floats:
+        """The same for host time that differs from row to row."""
+        return self.idle.during(rows, host_ns, phases) if self.idle else host_ns
+
+    def may_await_device(self, phases: Sequence[str]) -> bool:
+        """Then samples in `phases` show where the host waits, and not what is slow."""
+        return self.idle is not None and list(phases) != ["data"] and self.idle.may_be_awaited_in(phases)
+
     @property
     def machine(self) -> causes.Machine | None:
         return self.inputs.machine
@@ -126,45 +151,3 @@ class Case:
         stolen = min(self.noise.stolen_share or 0, _MOST_STOLEN) if self.noise else 0
         stolen_ns = median(self.rows, "thread_cpu") * stolen / (1 - stolen)
         return max(off_core_ns - stolen_ns - (self.queued_share or 0) * median(self.rows, "duration"), 0)
-
-
-def summed(rows: Rows, *columns: str) -> Floats:
-    """For each row, the time in these columns or phases together."""
-    return sum((_column(rows, name).astype(np.float64) for name in columns), np.zeros(len(rows)))
-
-
-def _column(rows: Rows, name: str) -> NDArray[np.int64]:
-    found = (
-        rows["duration_ns"] - sum(rows[f"{p}_ns"] for p in PHASES) if name == "other" else rows[f"{name}_ns"]
-    )
-    return np.maximum(found, 0)  # type: ignore[no-any-return]
-
-
-def each(rows: Rows, *columns: str) -> Floats:
-    """The same for one of the row's steps."""
-    return summed(rows, *columns) / rows["count"].astype(np.float64)
-
-
-def total(rows: Rows, *columns: str) -> float:
-    return float(summed(rows, *columns or ("duration",)).sum())
-
-
-def quantile(rows: Rows, values: Floats, fraction: float) -> float:
-    """Of `values`, one for each row, with a row standing for `count` steps. 0 without rows."""
-    if not len(rows):
-        return 0
-    order = np.argsort(values)
-    reached = np.cumsum(rows["count"][order])
-    return float(values[order][np.searchsorted(reached, fraction * reached[-1])])
-
-
-def median(rows: Rows, *columns: str) -> float:
-    return quantile(rows, each(rows, *columns), 0.5)
-
-
-def stretches(rows: Rows, number: int) -> list[NDArray[np.intp]]:
-    """The rows' positions in up to `number` consecutive parts of the run, with about equally many steps."""
-    order = np.argsort(rows["index"] + rows["last_index"], kind="stable")
-    before = np.cumsum(rows["count"][order]) - rows["count"][order]
-    part = before * number // max(count(rows), 1)
-    return np.split(order, np.flatnonzero(np.diff(part)) + 1)

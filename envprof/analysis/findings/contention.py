@@ -19,8 +19,11 @@ def find(case: Case) -> list[Finding]:
     machine, share = case.machine, case.queued_share
     if machine is None or share is None or (machine.queued_ns or 0) < _LEAST_TOTAL_NS:
         return []
-    threads = (machine.threads or 1) * machine.local_ranks
-    fitting = max(math.floor(machine.cores / max(machine.local_ranks, 1)), 1)
+    queued = share
+    if case.idle and case.idle.share is not None:
+        share = min(share, case.idle.share)
+    threads = (machine.threads or 1) * (machine.ranks_on_cores or machine.local_ranks)
+    fitting = max(math.floor(machine.cores_for_rank), 1)
     too_many = (machine.threads or 1) > fitting and threads > math.ceil(machine.cores)
     if share < (_LEAST_SHARE_OF_OWN_MAKING if too_many else _LEAST_SHARE):
         return []
@@ -45,5 +48,7 @@ def find(case: Case) -> list[Finding]:
             advice = (
                 f"Other processes use the same cores, so torch's threads wait for each other; try {fewer}."
             )
-    message = f"The job waits for a core {units.percent(share)} of the time: {cause}"
+    message = f"The job waits for a core {units.percent(queued)} of the time: {cause}"
+    if share < queued:
+        advice += f" The device idles for at most {units.percent(share)} of the time."
     return [wording.finding("cpu-contention", message, advice, share, evidence, severity=severity)]

@@ -26,7 +26,8 @@ _SHORT_KERNEL_US = 50
 _HOST_COPY = re.compile(r"HtoD|DtoH|H2D|D2H|M2D|D2M")
 
 
-def find(process: Process) -> list[Finding]:
+def find(process: Process, idle_share: float | None) -> list[Finding]:
+    """`idle_share` is the most that the device idles in steps that are not slowed by recording."""
     # The start-up window holds the loading of weights, during which any device is idle.
     if any(window.in_tables and window.name.startswith("startup") for window in process.windows):
         return []
@@ -34,7 +35,18 @@ def find(process: Process) -> list[Finding]:
     if not used:
         return []
     device = max(used, key=lambda device: device.busy_us)
-    found = [_idle(process, device), _sync(process, device), _copy(device), _communication(device)]
+    if opening_us := device.opening_wait_us:
+        spans = {
+            name: getattr(device, name) - opening_us for name in ("span_us", "busy_us", "communication_us")
+        }
+        device = replace(device, **spans)
+    most_idle_us = device.span_us * (1 if idle_share is None else idle_share)
+    found = [
+        _idle(process, device, most_idle_us),
+        _sync(process, device, most_idle_us),
+        _copy(device),
+        _communication(process, device),
+    ]
     return [finding if process.steps.count else _perhaps_set_up(finding) for finding in found if finding]
 
 
@@ -48,11 +60,11 @@ def _share(time_us: float, device: Device, least: float) -> float | None:
     return share if time_us >= _LEAST_US and share >= least else None
 
 
-def _idle(process: Process, device: Device) -> Finding | None:
+def _idle(process: Process, device: Device, most_idle_us: float) -> Finding | None:
     """Only gaps that ended with a late launch are the host's doing."""
-    host_us = device.idle_causes.host_us if device.idle_causes else 0
+    host_us = min(device.idle_causes.host_us if device.idle_causes else 0, most_idle_us)
     if not (share := _share(host_us, device, _IDLE_SHARE)):
-        return _unexplained_idle(device)
+        return _unexplained_idle(device, most_idle_us)
     kernel_us = device.compute_us / max(sum(kernel.calls for kernel in device.kernels or ()), 1)
     phases = process.steps.phase_share
     if phases and (phases.data or 0) >= share / 2:
@@ -76,8 +88,8 @@ def _idle(process: Process, device: Device) -> Finding | None:
     )
 
 
-def _unexplained_idle(device: Device) -> Finding | None:
-    unknown_us = device.idle_causes.unknown_us if device.idle_causes else 0
+def _unexplained_idle(device: Device, most_idle_us: float) -> Finding | None:
+    unknown_us = min(device.idle_causes.unknown_us if device.idle_causes else 0, most_idle_us)
     if not (share := _share(unknown_us, device, _IDLE_SHARE)):
         return None
     return wording.finding(
@@ -90,7 +102,7 @@ def _unexplained_idle(device: Device) -> Finding | None:
     )
 
 
-def _sync(process: Process, device: Device) -> Finding | None:
+def _sync(process: Process, device: Device, most_idle_us: float) -> Finding | None:
     """A wait costs nothing by itself: the loss is the idle device while the host catches up afterwards."""
     waits = [
         wait
@@ -98,7 +110,7 @@ def _sync(process: Process, device: Device) -> Finding | None:
         if (wait.operator or "").startswith("aten::")  # the others are deliberate
     ]
     calls, waited_us = sum(wait.calls for wait in waits), sum(wait.total_us for wait in waits)
-    lost_us = min(waited_us, device.idle_causes.host_us if device.idle_causes else 0)
+    lost_us = min(waited_us, device.idle_causes.host_us if device.idle_causes else 0, most_idle_us)
     share = _share(lost_us, device, _SYNC_SHARE)
     if not share or calls < _LEAST_SYNCS:
         return None
@@ -134,17 +146,22 @@ def _copy(device: Device) -> Finding | None:
     return wording.finding("slow-copy", message, f"{advice}: {wording.gain(share)}.", share, evidence)
 
 
-def _communication(device: Device) -> Finding | None:
+def _communication(process: Process, device: Device) -> Finding | None:
     exposed_us = device.communication_us - device.overlap_us
     if not (share := _share(exposed_us, device, _COMMUNICATION_SHARE)):
         return None
+    remedy = "Look for a slower rank, overlap it with compute, or communicate less often"
+    # Only a window's later steps show how much of its first step's communication is usual.
+    may_be_skew = process.options is not None and device.opening_wait_us is None
+    doubt = "With one step in a window, this may be the wait for a rank that opened its window later."
     return wording.finding(
         "exposed-communication",
         f"Communication with no compute beside it takes {units.percent(share)} of the traced time",
-        f"Look for a slower rank, overlap it with compute, or communicate less often: {wording.gain(share)}.",
+        f"{remedy}. {doubt}" if may_be_skew else f"{remedy}: {wording.gain(share)}.",
         share,
         [
             Figure("communication", device.communication_us, "us"),
             Figure("overlapped", device.overlap_us, "us"),
         ],
+        severity="info" if may_be_skew else None,
     )

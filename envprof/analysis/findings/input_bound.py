@@ -9,9 +9,10 @@ import numpy as np
 
 from envprof import units
 from envprof.analysis.findings import lines, wording
-from envprof.analysis.findings.case import MS, Case, median, total
+from envprof.analysis.findings.case import MS, Case
 from envprof.analysis.findings.stacks import Chain, Stacks, main_line
 from envprof.analysis.findings.stalls import SlowSteps
+from envprof.analysis.rows import median, total
 from envprof.analysis.steps import count
 from envprof.store.causes import Loader
 from envprof.summary.findings import Figure, Finding, Severity
@@ -33,10 +34,11 @@ def find(case: Case, stacks: Stacks, slow: SlowSteps) -> list[Finding]:
         steady = case.rows  # an epoch for each step
     mean_ns = total(steady, "data") / count(steady)
     usual_ns = mean_ns if workers else median(steady, "data")
-    share = case.share(mean_ns * count(case.rows))
-    if usual_ns < _LEAST_NS or mean_ns * count(steady) < _LEAST_TOTAL_NS:
+    lost_ns = case.lost_ns(mean_ns, ["data"], steady)
+    share = case.share(lost_ns * count(case.rows))
+    if min(usual_ns, lost_ns) < _LEAST_NS or lost_ns * count(steady) < _LEAST_TOTAL_NS:
         return []
-    if not case.reaches(_LEAST_SHARE, share, usual_ns, ["data"]):
+    if not case.reaches(_LEAST_SHARE, share, usual_ns * lost_ns / mean_ns, ["data"]):
         return []
     if total(steady, "gc") > total(steady, "data") / 2:
         return []
@@ -66,11 +68,11 @@ def find(case: Case, stacks: Stacks, slow: SlowSteps) -> list[Finding]:
         evidence.append(wording.time_figure("for each item", item_ns))
         if item_ns < _CHEAP_ITEM_NS and usual_ns < _CHEAP_ITEMS_ADD_UP_NS and not _waits(case, usual_ns):
             return []
-    rest_ns = (total(steady) - total(steady, "data")) / count(steady)
+    rest_ns = total(steady) / count(steady) - lost_ns
     if loader:
         evidence.append(Figure("workers", workers, "count"))
-    message = f"Waiting for data takes {units.percent(share)} of the loop: {wording.duration(mean_ns)} a step"
-    advice = f"{_advice(case, loader, work_ns, rest_ns, usual_ns)}: {wording.gain(share)}."
+    message = f"Waiting for data {wording.takes(case, share)}: {wording.duration(lost_ns)} a step"
+    advice = wording.with_gain(case, _advice(case, loader, work_ns, rest_ns, usual_ns), share)
     return [wording.finding("input-bound", message, advice, share, evidence, chain=chain, severity=severity)]
 
 
@@ -89,7 +91,7 @@ def _advice(case: Case, loader: Loader | None, work_ns: float, rest_ns: float, u
     cheaper = "Make loading cheaper, or do it once and cache the result"
     if loader is None or case.machine is None:
         return cheaper
-    cores = max(int(case.machine.cores / max(case.machine.local_ranks, 1)), 1)
+    cores = max(int(case.machine.cores_for_rank), 1)
     # Workers that only wait need no core of their own.
     most = 4 * cores if _waits(case, usual_ns) or _workers_wait(case) else cores
     wanted = int(

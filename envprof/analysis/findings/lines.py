@@ -50,7 +50,7 @@ def explain(case: Case, stacks: Stacks, phases: Sequence[str], usual_ns: float) 
     probes = [probe for probe in case.probes.steps if phases[0] in probe.usual_ns]
     # Those made before the phase had grown to its present length show something else.
     probes = [p for p in probes if 2 * _usual_ns(p, phases) >= _usual_ns(probes[-1], phases)]
-    sampled = _from_samples(stacks, phases, usual_ns)
+    sampled = None if case.may_await_device(phases) else _from_samples(stacks, phases, usual_ns)
     waits = case.waiting_ns > usual_ns / 2
     if whole := [probe for probe in probes if not probe.out_of_events and not probe.met_compiled_code]:
         return from_probes(whole, phases)

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from envprof import units
 from envprof.analysis.findings import wording
-from envprof.analysis.findings.case import Case, stretches
+from envprof.analysis.findings.case import Case
 from envprof.analysis.findings.stacks import Chain, heaviest, tidy
+from envprof.analysis.rows import stretches
 from envprof.analysis.steps import count
 from envprof.store import steps
 from envprof.store.steps import Rows

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from envprof import units
 from envprof.analysis.findings import lines, wording
-from envprof.analysis.findings.case import MS, Case, median, total
+from envprof.analysis.findings.case import MS, Case
 from envprof.analysis.findings.stacks import Stacks, added, main_line
 from envprof.analysis.findings.stalls import SlowSteps
+from envprof.analysis.rows import median, total
 from envprof.analysis.steps import count
 from envprof.summary.findings import Finding
 
@@ -37,6 +37,10 @@ def find(case: Case, stacks: Stacks, slow: SlowSteps) -> list[Finding]:
     least_ns = min(sum(weights.values()), case.quickest_ns(*phases)) if found.probed else 0
     own_ns = max(part * usual_ns, least_ns)
     mean_ns = max(part * total(steady, *phases) / count(steady), least_ns)
+    if case.idle and found.probed:  # a probe leaves out waits for the device, but the clocks do not
+        mean_ns = min(mean_ns, sum(weights.values()))
+    mean_ns = case.lost_ns(mean_ns, phases, steady)
+    own_ns = min(own_ns, mean_ns) if case.idle else own_ns
     share = case.share(mean_ns * count(case.rows))
     if own_ns < _LEAST_NS or mean_ns * count(steady) < _LEAST_TOTAL_NS:
         return []
@@ -50,19 +54,17 @@ def find(case: Case, stacks: Stacks, slow: SlowSteps) -> list[Finding]:
         on_line_ns = sum(ns for below, ns in weights.items() if chain[-1] in below)
         evidence.append(wording.time_figure("on this line", mean_ns * on_line_ns / sum(weights.values())))
     remedy = "Make it cheaper, do it less often, or move it off the training thread"
-    if case.waiting_ns > own_ns / 2:
+    if case.waiting_ns > own_ns / 2 and not case.may_await_device(phases):
         remedy = "It mostly waits; do it less often, or move it off the training thread"
-    message = (
-        f"Code outside the model takes {units.percent(share)} of the loop: {wording.duration(mean_ns)} a step"
-    )
-    advice = f"{remedy}: {wording.gain(share)}."
+    message = f"Code outside the model {wording.takes(case, share)}: {wording.duration(mean_ns)} a step"
+    advice = wording.with_gain(case, remedy, share)
     return [wording.finding("python-overhead", message, advice, share, evidence, chain=chain)]
 
 
 def _not_tensors(case: Case, unsure_ns: float) -> bool:
     """Whether this much of a step is too much to be torch's operators, as in a hand-written update rule."""
     process = case.process
-    if process.device == "cpu" and case.waiting_ns > 0.7 * unsure_ns:
+    if case.idle is None and case.waiting_ns > 0.7 * unsure_ns:
         return True
     tabled = [step for window in process.windows if window.in_tables for step in window.steps]
     rows = case.inputs.steps.rows

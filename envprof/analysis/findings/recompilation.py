@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from envprof import units
 from envprof.analysis.findings import wording
 from envprof.analysis.findings.case import MS, Case
 from envprof.analysis.findings.stacks import added, heaviest, tidy
+from envprof.analysis.rows import each, total
 from envprof.store import causes, steps
 from envprof.summary.findings import Figure, Finding
 
@@ -31,7 +31,10 @@ def find(case: Case) -> list[Finding]:
     repeated = [
         r for found in by_function.values() if len({r.step for r in found}) >= _LEAST_STEPS for r in found
     ]
-    total_ns = sum(recompile.duration_ns for recompile in repeated)
+    total_ns = float(sum(recompile.duration_ns for recompile in repeated))
+    later = rows[rows["flags"] & steps.FIRST == 0]
+    if compile_ns := total(later, "compile"):
+        total_ns *= float(case.lost_in_each_ns(later, each(later, "compile")) @ later["count"]) / compile_ns
     if total_ns < _LEAST_TOTAL_NS or (share := min(total_ns / case.loop_ns, 1)) < _LEAST_SHARE:
         return []
     worst = by_function[heaviest(added((r.frame_id, r.duration_ns) for r in repeated))]
@@ -43,7 +46,7 @@ def find(case: Case) -> list[Finding]:
     reason = f" (guard: {named[-1].reason})" if named and named[-1].reason else ""
     finding = wording.finding(
         "recompilation",
-        f"Recompiling takes {units.percent(share)} of the loop: {function} was compiled {times} more times",
+        f"Recompiling {wording.takes(case, share)}: {function} was compiled {times} more times",
         f"An input keeps changing{reason}; pass it as a tensor, pad to fixed shapes, or use dynamic=True.",
         share,
         [Figure("recompilations", times, "count"), wording.time_figure("in all", total_ns)],

@@ -6,9 +6,10 @@ import numpy as np
 
 from envprof import units
 from envprof.analysis.findings import lines, wording
-from envprof.analysis.findings.case import ALL_PHASES, MS, Case, Floats, each, quantile, stretches
+from envprof.analysis.findings.case import MS, Case
 from envprof.analysis.findings.python_overhead import outside_phases
 from envprof.analysis.findings.stacks import Chain, Stacks, main_line
+from envprof.analysis.rows import ALL_PHASES, Floats, each, quantile, stretches
 from envprof.analysis.steps import count
 from envprof.summary.findings import Finding
 
@@ -25,7 +26,8 @@ _NAMES = {"data": "data loading", "other": "code outside the model"}
 
 def find(case: Case, stacks: Stacks) -> tuple[Finding, str] | None:
     """The finding, and the phase that grows."""
-    rows = case.rows
+    # On a device's own clock, host work grows only as far as the device waits for it.
+    rows = case.idle.on_device if case.idle and case.idle.is_timed else case.rows
     parts = stretches(rows, _STRETCHES)
     if count(rows) < _LEAST_STEPS or len(parts) < _STRETCHES - 2:
         return None
@@ -67,7 +69,7 @@ def find(case: Case, stacks: Stacks) -> tuple[Finding, str] | None:
         return None
     grown_ns = phase_ns - phase_ns[0] if alone else step_ns - step_ns[0]
     lost_ns = float(np.maximum(grown_ns, 0) @ [count(rows[part]) for part in parts])
-    share = case.share(lost_ns)
+    share = case.share(lost_ns * count(case.rows) / count(rows))
     steady_ns = float(step_ns @ [count(rows[part]) for part in parts])  # without a busy machine's delays
     if max(share, lost_ns / steady_ns / _BUSY_MARGIN) < _LEAST_SHARE or lost_ns < _LEAST_TOTAL_NS:
         return None
@@ -83,7 +85,7 @@ def find(case: Case, stacks: Stacks) -> tuple[Finding, str] | None:
         "slowdown",
         f"Steps slow down from {first} to {last}, mostly in {_NAMES.get(phase, phase)}: "
         f"{units.percent(share)} of the loop",
-        f"{advice}: {wording.gain(share)}.",
+        wording.with_gain(case, advice, share),
         share,
         [
             wording.time_figure(f"{phase} at first", phase_ns[0]),
@@ -112,5 +114,7 @@ def _growing_line(case: Case, stacks: Stacks, phase: str, phase_ns: Floats) -> C
         found = lines.explain(case, stacks, outside if phase in outside else [phase], float(phase_ns.mean()))
         if found or phase == "data":
             return found.main if found else ()
+    if case.may_await_device([phase]):
+        return ()
     chain = main_line(stacks.weights(stacks.during([phase])))
     return () if phase == "other" and stacks.holds_model(chain) else chain

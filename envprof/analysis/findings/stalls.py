@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from envprof import units
 from envprof.analysis.findings import wording
-from envprof.analysis.findings.case import ALL_PHASES, MS, Case, Floats, each, quantile, stretches
+from envprof.analysis.findings.case import MS, Case
 from envprof.analysis.findings.stacks import Chain, Stacks, added, heaviest, main_line
+from envprof.analysis.rows import ALL_PHASES, Floats, each, quantile, stretches
 from envprof.analysis.steps import count
 from envprof.store.samples import StackTime
 from envprof.summary.findings import Figure, Finding, Severity
@@ -27,6 +28,7 @@ _WARM_UP_STEPS = 5
 _STEPS_PER_STRETCH = 32
 _MOST_LISTED = 200
 _MOST_FINDINGS = 3
+_LINE_MARGIN = 0.1
 
 
 class SlowSteps:
@@ -66,6 +68,7 @@ class _Group:
     positions: NDArray[np.intp]  # among the case's rows
     located: int  # how many of them were sampled at `chain`
     computing: bool
+    on_line: float = 0  # the share of their sampled time that is at `chain`
 
 
 def find(case: Case, stacks: Stacks, slow: SlowSteps) -> list[Finding]:
@@ -92,14 +95,20 @@ def _groups(case: Case, stacks: Stacks, slow: SlowSteps) -> Iterator[_Group]:
             times = [time for times in found.values() for time in times]
             computing_ns = sum(time.time_ns for time in times if stacks[time.stack].computing)
             computing = 2 * computing_ns > sum(time.time_ns for time in times)
-            yield _Group(phase, main_line(stacks.weights(times)), joined, len(found), computing)
+            weights = stacks.weights(times)
+            chain = main_line(weights)
+            on_line_ns = sum(time_ns for below, time_ns in weights.items() if chain and chain[-1] in below)
+            yield _Group(phase, chain, joined, len(found), computing, on_line_ns / sum(weights.values()))
         if len(unplaced):
             yield _Group(phase, (), unplaced, located=0, computing=True)
 
 
 def _judge(case: Case, stacks: Stacks, slow: SlowSteps, group: _Group) -> Finding | None:
     rows, excess_ns = case.rows[group.positions], slow.excess_ns[group.positions]
-    times, total_ns = count(rows), float(excess_ns @ rows["count"])
+    in_group_ns = np.zeros(len(case.rows))
+    in_group_ns[group.positions] = excess_ns
+    lost_ns = case.lost_in_each_ns(case.rows, in_group_ns, [group.phase])[group.positions]
+    times, total_ns = count(rows), float(lost_ns @ rows["count"])
     each_ns, share = quantile(rows, excess_ns, 0.5), case.share(total_ns)
     costly = share >= _LEAST_SHARE or (share >= _LONG_RUN_SHARE and total_ns >= _LONG_RUN_TOTAL_NS)
     if not costly or total_ns < _LEAST_TOTAL_NS:
@@ -132,10 +141,15 @@ def _judge(case: Case, stacks: Stacks, slow: SlowSteps, group: _Group) -> Findin
         advice = "Some batches are slow to load; cache them, or prefetch with DataLoader workers"
     elif in_library:
         advice = "The time is in a library's own loop; have it save and log less often"
+    # Samples can explain as much of a stall by a wait for the device, and then they show no cause.
+    may_be_wait = case.idle is not None and group.on_line < 1 + _LINE_MARGIN - total_ns / (
+        excess_ns @ rows["count"]
+    )
+    each_ns = quantile(rows, lost_ns, 0.5)
     what = f"{wording.duration(each_ns)} {when} ({units.counted(times, 'time')})"
     if times == 1:
         what = f"{wording.duration(each_ns)} in step {int(rows['index'][0]):,}"
-    subject = "Stalls take" if times > 1 else "A stall takes"
+    subject = "Stalls" if times > 1 else "A stall"
     evidence = [Figure("stalls", times, "count"), wording.time_figure("each", each_ns)]
     evidence += [
         wording.time_figure("in all", total_ns),
@@ -143,11 +157,11 @@ def _judge(case: Case, stacks: Stacks, slow: SlowSteps, group: _Group) -> Findin
     ]
     finding = wording.finding(
         "stall",
-        f"{subject} {units.percent(share)} of the loop: {what}",
-        f"{advice}: {wording.gain(share)}.",
+        f"{subject} {wording.takes(case, share, plural=times > 1)}: {what}",
+        wording.with_gain(case, advice, share),
         share,
         evidence,
-        chain=() if in_library else group.chain,
+        chain=() if in_library or may_be_wait else group.chain,
         severity=severity,
     )
     longest = np.argsort(-np.where(rows["count"] == 1, excess_ns, 0))[:_MOST_LISTED]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from envprof import units
+from envprof.analysis.findings.case import Case
 from envprof.store.samples import Frame
 from envprof.summary.findings import Figure, Finding, Location, Severity
 
@@ -25,6 +26,17 @@ def gain(share: float) -> str:
         return "many times faster at best"
     factor = 1 / (1 - share)
     return f"up to {factor:.{1 if factor < 9.95 else 0}f}x faster"
+
+
+def takes(case: Case, share: float, *, plural: bool = False) -> str:
+    """The verb and the share for time on the host."""
+    ending = "" if plural else "s"
+    verb = f"leave{ending} the device idle for" if case.is_capped else f"take{ending}"
+    return f"{verb} {units.percent(share)} of the loop"
+
+
+def with_gain(case: Case, remedy: str, share: float) -> str:
+    return f"{remedy}." if case.idle_is_unknown else f"{remedy}: {gain(share)}."
 
 
 def every(period: int) -> str:

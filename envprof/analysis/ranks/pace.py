@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable
 
 from envprof.analysis.findings import lines
-from envprof.analysis.findings.case import ALL_PHASES, Case, median, total
+from envprof.analysis.findings.case import Case
 from envprof.analysis.findings.stacks import Chain, Stacks, added, main_line
 from envprof.analysis.inputs import Inputs
 from envprof.analysis.ranks import collectives
+from envprof.analysis.rows import ALL_PHASES, median, total
 from envprof.analysis.steps import count
 from envprof.analysis.trace.pace import from_trace, sends_or_receives
 from envprof.store import live
@@ -31,7 +32,7 @@ def of_process(process: Process, inputs: Inputs) -> Pace | None:
         return None
     case = Case(process, inputs)
     sampled = _Sampled(case)
-    if process.device != "cpu":  # the host waits wherever it next needs a result, so its clocks cannot tell
+    if case.idle:  # the host waits wherever it next needs a result, so its clocks cannot tell
         pace = from_trace(process, inputs.numbers) if inputs.numbers else None
     else:
         pace = _from_clocks(case, sampled) if count(case.rows) >= _LEAST_STEPS else None

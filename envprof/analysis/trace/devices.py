@@ -49,6 +49,7 @@ class _OneDevice:
 
     def __init__(self) -> None:
         self._events = 0
+        self._opening_wait_ns: int | None = 0
         self._ns: Counter[str] = Counter()
         self._delays_ns: list[Ints] = []
         self._calls: Counter[tuple[bool, str]] = Counter()
@@ -60,6 +61,7 @@ class _OneDevice:
         rows, launch = rows[order], launch[order]
         self._events += len(rows)
         self._add_breakdown(trace, rows)
+        self._add_opening_wait(trace, rows, launch)
         self._add_idle_causes(trace, rows, launch)
         launched = launch != MISSING
         self._delays_ns.append(np.maximum(trace.start_ns[rows[launched]] - trace.end_ns[launch[launched]], 0))
@@ -82,6 +84,23 @@ class _OneDevice:
             overlap=overlap_ns(compute, communication),
             memory=union(start_ns[~kernel], end_ns[~kernel]).length_ns,
         )
+
+    def _add_opening_wait(self, trace: Trace, rows: Ints, launch: Ints) -> None:
+        """The first step's exposed communication, beyond the most that a later step has.
+
+        Ranks begin to record at different moments, and the early ones wait in their first collectives.
+        """
+        kernel = trace.kind[rows] == Kind.KERNEL
+        talks = kernel & named(trace, rows, is_communication)
+        if not talks.any() or self._opening_wait_ns is None:
+            return
+        start_ns, end_ns = trace.start_ns[rows], trace.end_ns[rows]
+        launched_ns = np.where(launch == MISSING, start_ns, take(trace.start_ns, launch))
+        step = np.searchsorted(np.sort(trace.start_ns[trace.rows(Kind.STEP)])[1:], launched_ns, "right")
+        compute = union(start_ns[kernel & ~talks], end_ns[kernel & ~talks])
+        in_steps = (union(start_ns[talks][at], end_ns[talks][at]) for _, at in groups(step[talks]))
+        first_ns, *later_ns = (found.length_ns - overlap_ns(found, compute) for found in in_steps)
+        self._opening_wait_ns = self._opening_wait_ns + max(first_ns - max(later_ns), 0) if later_ns else None
 
     def _add_idle_causes(self, trace: Trace, rows: Ints, launch: Ints) -> None:
         """Each gap is explained by the event that ends it."""
@@ -132,6 +151,7 @@ class _OneDevice:
             overlap_us=to_us(ns["overlap"]),
             memory_us=to_us(ns["memory"]),
             events=self._events,
+            opening_wait_us=None if self._opening_wait_ns is None else to_us(self._opening_wait_ns),
             idle_causes=IdleCauses(
                 host_us=to_us(ns["host"]),
                 other_stream_us=to_us(ns["other_stream"]),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-from collections.abc import Iterator
+import time
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from envprof.summary.profiles import DeviceMemory
 
 # Set by Nsight Systems, by Nsight Compute, and by any other tool that CUDA loads into the process.
 _TOOL_VARIABLES = ("NSYS_PROFILING_SESSION_ID", "NV_NSIGHT_INJECTION_PORT_BASE", "CUDA_INJECTION64_PATH")
+_POLL_S = 0.0001
 
 
 class Accelerator:
@@ -39,12 +40,21 @@ class Accelerator:
         if not self.ready():
             return []
         indices = range(self._backend.device_count())
-        used = [index for index in indices if self.memory(index).peak_reserved_bytes]
+        used = [index for index in indices if self._is_used(index)]
         return sorted(used, key=lambda index: index != self._backend.current_device())
 
-    def memory(self, index: int) -> DeviceMemory:
-        """The allocator's own counts. Reading them makes no call to the driver."""
-        stats = self._backend.memory_stats_as_nested_dict(index)
+    def _is_used(self, index: int) -> bool:
+        if memory := self.memory(index):
+            return memory.peak_reserved_bytes > 0
+        has_context = names.find(f"_C._{self._device}_hasPrimaryContext")
+        return bool(has_context(index) if has_context else index == self._backend.current_device())
+
+    def memory(self, index: int) -> DeviceMemory | None:
+        """The allocator's own counts, read with no call to the driver. A pluggable allocator has none."""
+        try:
+            stats = self._backend.memory_stats_as_nested_dict(index)
+        except RuntimeError:
+            return None
         allocated = stats.get("allocated_bytes", {}).get("all", {})
         reserved = stats.get("reserved_bytes", {}).get("all", {})
         return DeviceMemory(
@@ -62,6 +72,18 @@ class Accelerator:
                 for index in self.in_use():
                     self._backend.synchronize(index)
 
+    def wait_for_stream(self, index: int, timeout_s: float) -> bool:
+        """Whether the current stream ran empty in time. Unlike `wait`, this cannot hang the job."""
+        if self.capturing():
+            return False
+        deadline_s = time.monotonic() + timeout_s
+        with contextlib.suppress(RuntimeError):
+            self.record(event := self.new_event(), index)
+            while not (is_empty := event.query()) and time.monotonic() < deadline_s:
+                time.sleep(_POLL_S)
+            return bool(is_empty)
+        return False
+
     def new_event(self) -> Any:
         return self._backend.Event(enable_timing=True)
 
@@ -78,6 +100,24 @@ class Accelerator:
         return files
 
 
+def device_in_use(model_or_optimizer: object) -> str:
+    """The type of device that the job computes on, whichever one the options name."""
+    held = (device for device in ("cuda", "xpu", "npu") if Accelerator(device).in_use())
+    if device := next(held, None):
+        return device
+    # Others, such as Apple's MPS, cannot be asked whether they have started, but a parameter shows it.
+    if isinstance(model_or_optimizer, torch.optim.Optimizer):
+        groups = vars(model_or_optimizer).get("param_groups", ())
+        parameters = (parameter for group in groups for parameter in group["params"])
+    elif isinstance(model_or_optimizer, torch.nn.Module):
+        parameters = (parameter for parameter in torch.nn.Module.parameters(model_or_optimizer))
+    else:
+        return "cpu"
+    with torch._C.DisableTorchFunction():
+        device = next((parameter.device.type for parameter in parameters), "cpu")
+    return "cpu" if device == "meta" else device
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Also if the job met one and raised something else."""
     seen = set()
@@ -92,20 +132,3 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 def under_nsight() -> bool:
     """CUPTI takes one subscriber, and such a tool is it."""
     return not torch.version.hip and any(map(os.environ.get, _TOOL_VARIABLES))
-
-
-@contextlib.contextmanager
-def detaching_cupti() -> Iterator[None]:
-    """Kineto reads this variable as it stops. Left attached, CUPTI slows every later launch.
-
-    Before CUDA 12.6, detaching crashes jobs that use CUDA graphs, and no one can tell which will.
-    """
-    version = tuple(int(part) for part in (torch.version.cuda or "0").split(".")[:2])
-    ours = version >= (12, 6) and "TEARDOWN_CUPTI" not in os.environ
-    if ours:
-        os.environ["TEARDOWN_CUPTI"] = "1"
-    try:
-        yield
-    finally:
-        if ours:
-            del os.environ["TEARDOWN_CUPTI"]

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import dynamo, kineto, names
+from envprof.capture.compat import cupti, dynamo, kineto, names
 from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
 from envprof.capture.compat.patches import Patches
 from envprof.capture.phases import BACKWARD, DATA, FORWARD
@@ -26,6 +26,9 @@ class Hooks:
     optimizer_built: Callable[[object], None]
     job_profiler_starting: Callable[[bool], None]  # told whether it takes Kineto over
     thread_starting: Callable[[threading.Thread], None]
+    capture_starting: Callable[[object], None]  # these three are given the graph
+    capture_ending: Callable[[object], None]
+    graph_replayed: Callable[[object], None]
 
 
 def install(hooks: Hooks) -> Patches:
@@ -46,6 +49,10 @@ def install(hooks: Hooks) -> Patches:
     if names.has("loader"):
         patches.wrap(torch.utils.data.DataLoader, "__iter__", time_as(DATA))
         patches.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", time_as(DATA))
+    for graph in _graph_classes():
+        patches.wrap(graph, "capture_begin", _follow(hooks.capture_starting))
+        patches.wrap(graph, "capture_end", _announce(hooks.capture_ending))
+        patches.wrap(graph, "replay", lambda call: _follow(hooks.graph_replayed)(time_as(FORWARD)(call)))
     if names.has("optimizer"):
         _hook_optimizers(patches, hooks)
     if names.has("safe-windows"):
@@ -59,17 +66,33 @@ def _announce(callback: wrappers.Function) -> Callable[[wrappers.Function], wrap
     return lambda call: wrappers.around(call, before=unseen)
 
 
+def _follow(callback: wrappers.Function) -> Callable[[wrappers.Function], wrappers.Function]:
+    unseen = dynamo.unseen(callback)
+    return lambda call: wrappers.around(call, after=unseen)
+
+
+def _graph_classes() -> list[type]:
+    return [found for name in ("cuda.CUDAGraph", "xpu.XPUGraph") if (found := names.find(name))]
+
+
 def _hook_job_profilers(patches: Patches, hooks: Hooks) -> None:
     """No one function starts every kind of profiler; together these do."""
 
     def preparing(_: object) -> None:
         kineto.job_has_kineto = True
         hooks.job_profiler_starting(True)
+        kineto.cancel_prepared()
+        cupti.allow_attaching_again()
 
     def stopped(_: object) -> None:
         kineto.job_has_kineto = False
 
-    starting = _announce(lambda _: hooks.job_profiler_starting(False))
+    def starts(_: object) -> None:
+        hooks.job_profiler_starting(False)
+        kineto.withdraw_announcement()  # the flag is the job's now, even if our window did not close
+        cupti.note_attached(by_job=True)
+
+    starting = _announce(starts)
     patches.wrap(torch.autograd.profiler, "_prepare_profiler", _announce(preparing))
     patches.wrap(torch.autograd.profiler, "_run_on_profiler_start", starting)
     patches.wrap(torch.autograd.profiler, "_run_on_profiler_stop", _announce(stopped))

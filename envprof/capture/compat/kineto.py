@@ -1,6 +1,6 @@
 """One session of torch's Kineto profiler, driven below the Python profiler classes.
 
-Those import dynamo, set a flag that changes how compiled code runs, and are the job's to use.
+Those import dynamo, and are the job's to use.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ _BLOCK_COUNTER = (
 
 
 job_has_kineto = False  # from the moment that the job prepares a profiler until it has stopped it
+prepared: Session | None = None  # the one of ours that is prepared and has not started
+_announced = False
 
 
 @functools.cache
@@ -76,9 +78,46 @@ class BackwardForecast:
 
 
 def job_profiler_active(*, ours_is_open: bool) -> bool:
-    if job_has_kineto or torch.autograd.profiler._is_profiler_enabled:
+    if job_has_kineto or (torch.autograd.profiler._is_profiler_enabled and not _announced):
         return True
     return not ours_is_open and bool(_autograd._profiler_enabled())
+
+
+def announce_to_compiled_code() -> None:
+    """Inductor gives Triton kernels their operator ranges only while this flag is set."""
+    global _announced
+    _announced = torch.autograd.profiler._is_profiler_enabled = True
+
+
+def withdraw_announcement() -> None:
+    global _announced
+    if _announced:
+        _announced = torch.autograd.profiler._is_profiler_enabled = False
+
+
+def supports(device: str) -> bool:
+    """Asking starts the driver."""
+    return device.upper() in {activity.name for activity in _autograd._supported_activities()}
+
+
+def cancel_prepared() -> None:
+    """Kineto can undo a preparation only by running the session."""
+    if (session := prepared) and not _autograd._profiler_enabled():
+        session.start()
+        session.stop()
+
+
+def forget_prepared() -> None:
+    global prepared
+    prepared = None
+
+
+def stop_in_forked_child() -> None:
+    """Drops the session that this thread inherited, with no call into Kineto and so none into the driver.
+
+    Both of torch's profilers keep their state in one place, and this call clears it without reading it.
+    """
+    _autograd._disable_profiler_legacy(_autograd._ProfilerDisableOptions(True, False))
 
 
 def range_left_open(result: Any, events: list[Any], thread: int) -> bool:
@@ -134,10 +173,18 @@ class Session:
         described = profile(use_kineto=True, **settings)
         self._arguments = (described.config(), described.kineto_activities)
 
-    def start(self) -> None:
+    def prepare(self) -> None:
+        global prepared
+        cancel_prepared()
         with _quiet_kineto():
             _autograd._prepare_profiler(*self._arguments)
+        prepared = self
         _end_config_thread()
+
+    def start(self) -> None:
+        if prepared is not self:
+            self.prepare()
+        forget_prepared()
         _autograd._enable_profiler(*self._arguments, *self._enable_arguments)
 
     def stop(self) -> Any:

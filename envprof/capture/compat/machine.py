@@ -18,6 +18,13 @@ def detect_device(requested: str) -> str:
     return next((name for name, has in checks.items() if requested in ("auto", name) and has()), "cpu")
 
 
+def may_have_device() -> bool:
+    """Whether this torch can drive an accelerator. Only a driver that has started knows if one is there."""
+    built_for = (torch.version.cuda, torch.version.hip, getattr(torch.version, "xpu", None))
+    plugin = names.find("_C._get_privateuse1_backend_name")
+    return any(built_for) or _has_torch_npu() or (plugin is not None and plugin() != "privateuseone")
+
+
 def _has_cuda() -> bool:
     # torch.cuda.is_available() starts the driver, which freezes CUDA_VISIBLE_DEVICES and breaks fork.
     if torch.version.hip:
@@ -35,8 +42,11 @@ def _has_xpu() -> bool:
 
 
 def _has_npu() -> bool:
-    installed = "torch_npu" in sys.modules or importlib.util.find_spec("torch_npu") is not None
-    return installed and bool(glob.glob("/dev/davinci[0-9]*"))
+    return _has_torch_npu() and bool(glob.glob("/dev/davinci[0-9]*"))
+
+
+def _has_torch_npu() -> bool:
+    return "torch_npu" in sys.modules or importlib.util.find_spec("torch_npu") is not None
 
 
 def device_ready(device: str) -> bool:

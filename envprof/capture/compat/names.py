@@ -39,6 +39,10 @@ _FEATURES: dict[str, tuple[list[str], str]] = {
         ],
         _WINDOWS,
     ),
+    "fork-in-window": (
+        ["_C._autograd._disable_profiler_legacy", "_C._autograd._ProfilerDisableOptions"],
+        "a fork splits a device's window",
+    ),
     "dynamo": (
         ["_C._dynamo.eval_frame.set_eval_frame"],
         "steps and operators are not recorded, because hooks could change compiled graphs",

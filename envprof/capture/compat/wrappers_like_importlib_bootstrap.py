@@ -77,6 +77,7 @@ def phase(call: Function, which: int, enter: Enter, leave: Leave) -> Function:
                 ended_ns = perf_counter_ns()
                 if thread.cruise is taken:
                     taken.tape += (which, began_ns, ended_ns)
+                    thread.worked = True
                     thread.phase, thread.since_ns, thread.skip_modules = previous, ended_ns, False
                     return result
         except BaseException as error:
@@ -115,7 +116,10 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
                 now_ns, ledger, lead = perf_counter_ns(), taken.ledger, taken.lead()
                 step = (ledger.step or 0) + 1
                 if args[0] is lead:
-                    challenger, is_ordinary = 0, step < taken.until_step
+                    challenger, is_ordinary = (
+                        0,
+                        step < taken.until_step and thread.worked == taken.joins_repeats,
+                    )
                 else:
                     challenger = id(args[0])
                     is_ordinary = lead is not None and taken.challenged_in.get(challenger) != step
@@ -143,7 +147,7 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
                     if challenger:
                         taken.challenged_in[challenger] = step
                     else:
-                        ledger.step, taken.long_at_ns = step, now_ns + taken.short_ns
+                        ledger.step, taken.long_at_ns, thread.worked = step, now_ns + taken.short_ns, False
                     thread.phase, thread.optimizer_depth = OTHER, 0
                     return result
         except BaseException as error:

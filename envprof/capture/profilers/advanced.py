@@ -21,8 +21,8 @@ from envprof.capture import user_code
 from envprof.capture.compat import call_profile
 from envprof.capture.observer import Observer
 from envprof.capture.phases import NAMES, OTHER
-from envprof.capture.profilers.base import Capture
-from envprof.capture.profilers.timeline import ObservingRecorder, OpenNames
+from envprof.capture.profilers.base import Capture, Recorder
+from envprof.capture.profilers.timeline import OpenNames
 from envprof.messages import Message
 from envprof.store import timing
 from envprof.summary.profiles import RegionKind
@@ -53,7 +53,7 @@ class _Run:
     functions: int = 0
 
 
-class CallRecorder(ObservingRecorder, Observer):
+class CallRecorder(Recorder, Observer):
     capacity_events = _CAPACITY_FUNCTIONS // _FUNCTIONS_PER_EVENT
     bytes_per_event = 20
     windows_only = True

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from envprof.capture.observer import Observer
 from envprof.messages import Message
 
 
@@ -27,6 +28,8 @@ class Recorder(abc.ABC):
 
     capacity_events: int  # how many a window may hold before it is cut
     bytes_per_event: int  # about what one takes in the trace
+    survives_fork = False  # the open window can stay open while its thread forks
+    observers: Sequence[Observer] = ()  # through which it hears of the job's events
 
     @abc.abstractmethod
     def start(self) -> None: ...
@@ -60,3 +63,24 @@ class Recorder(abc.ABC):
     def discard(self, *, orphaned: bool) -> None:
         """Stops and keeps nothing. An orphan was still open when another profiler started."""
         self.stop()
+
+
+class NoRecorder(Recorder):
+    """Its windows hold nothing."""
+
+    capacity_events = bytes_per_event = 1
+
+    def start(self) -> None:
+        pass
+
+    def begin_step(self, index: int | None) -> None:
+        pass
+
+    def events(self) -> int:
+        return 0
+
+    def stop(self) -> None:
+        pass
+
+    def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
+        return Capture()

@@ -1,93 +1,133 @@
-"""Kineto windows with the job's regions in them, and with the care that a device needs."""
+"""Kineto windows with a device's kernels."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Container
+import math
+import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from envprof.capture import phases
-from envprof.capture.compat import accelerator
+from envprof.capture.compat import accelerator, cupti, kineto, names
 from envprof.capture.observer import Observer
+from envprof.capture.profilers.base import Capture
 from envprof.capture.profilers.pytorch import KinetoRecorder
-from envprof.capture.profilers.timeline import ObservingRecorder, Timeline
-from envprof.capture.windows import Windows
-from envprof.store.records import WindowKind
+from envprof.capture.profilers.timeline import Timeline
+from envprof.messages import Message
+from envprof.store import steps
 
 if TYPE_CHECKING:
     from envprof.capture.recording import Recording
 
 
-class DeviceRecorder(KinetoRecorder, ObservingRecorder):
-    def __init__(self, recording: Recording) -> None:
-        options = recording.options
-        super().__init__(options)
+class DeviceRecorder(KinetoRecorder, Observer):
+    """Only for a device that the job has initialised.
+
+    As an observer it prepares the device's tracing in the warm-up step, and ends it when no window is near.
+    """
+
+    survives_fork = names.has("fork-in-window")
+
+    def __init__(self, recording: Recording, timeline: Timeline) -> None:
+        super().__init__(recording.options, timeline, recording.options.device)
         self._recording = recording
-        self._device = accelerator.Accelerator(options.device)
-        self._timeline = Timeline()
-        self._traces_device = False
-        self.observers = [self._timeline]
-        if options.device != "cpu" and options.enable_cuda_profiling:
-            self.observers.append(ReopenWithDevice(recording, self._device.ready, ("startup", "process")))
+        self._device = accelerator.Accelerator(recording.options.device)
+        self._pid = os.getpid()
+        self._has_steps = False
 
     def start(self) -> None:
+        self._prepare()
         self._wait_for_device()  # or earlier steps' kernels would be in the window
-        options = self._recording.options
-        self._traces_device = options.enable_cuda_profiling and self._device.ready()
+        self._has_steps = False
         super().start()
+        kineto.announce_to_compiled_code()
 
     def begin_step(self, index: int | None) -> None:
-        with self._timeline.before_step(index):
-            super().begin_step(index)
+        self._has_steps |= bool(index)
+        super().begin_step(index)
 
     def stop(self) -> None:
-        # Detaching ends with the job's next CUDA call. At exit none comes, and Kineto would wait for it.
-        recording = self._recording
-        detach = self._traces_device and recording.options.device == "cuda" and not recording.ending
+        # A teardown ends with the job's next CUDA call. At exit none comes, and Kineto would wait for it.
+        if self._is_last_for_now() and not self._recording.ending and not kineto.job_has_kineto:
+            cupti.request_teardown()
+        kineto.withdraw_announcement()
         with contextlib.ExitStack() as stack:
-            if detach:
-                stack.enter_context(accelerator.detaching_cupti())
             stack.callback(super().stop)
             self._wait_for_device()  # or the last step's kernels would be missing
 
+    def discard(self, *, orphaned: bool) -> None:
+        kineto.withdraw_announcement()
+        if os.getpid() == self._pid:
+            super().discard(orphaned=orphaned)
+        else:
+            self._end_ranges()
+            kineto.stop_in_forked_child()
+
+    def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
+        capture = super().collect(metadata, limit_bytes)
+        if self._has_steps and not self._survey.has_device_work:
+            text = f"a window has no kernels, so device time is unknown: {self._why_no_kernels()}."
+            self._recording.tell(Message("device-no-kernels", text))
+        if cupti.variable_is_ours():
+            self._wait_for_device()  # this call, rather than one of the job's, pays for the teardown
+        return capture
+
+    def _why_no_kernels(self) -> str:
+        device = self._options.device
+        if not kineto.supports(device):
+            return f"this build of torch cannot trace {device}"
+        if self._survey.has_launches:
+            return "the driver gave no records of them. Check that it permits profiling and fits this torch"
+        if self._survey.has_runtime_calls:
+            return "the job launched none in the recorded steps. Check that the model is on the device"
+        return (
+            "the device's tracing did not start. Another tool may be attached, the driver may not permit "
+            "profiling, or an earlier CPU-only torch.profiler may have switched it off for this process"
+        )
+
+    def _prepare(self) -> None:
+        cupti.allow_attaching_again()
+        self.prepare()
+        cupti.note_attached()
+
     def _wait_for_device(self) -> None:
-        if self._recording.options.sync_enable:
+        if self._options.sync_enable:
             self._device.wait()
 
+    def _is_last_for_now(self) -> bool:
+        recording = self._recording
+        return not recording.records_windows() or not recording.plan.window_is_near()
 
-class ReopenWithDevice(Observer):
-    """A window that opened before the job initialised its device sees no kernels, so a new part follows.
+    # As an observer.
 
-    A scheduled window is left whole, and the next one has them.
-    """
+    def next_step(self, step: int) -> float:
+        return step + 1 if cupti.attached and cupti.may_tear_down() else math.inf
 
-    windows_only = True
+    def step_began(self, step: int | None) -> None:
+        recording = self._recording
+        cupti.withdraw_old_request()
+        if recording.records_windows() and recording.plan.is_warm_up():
+            if self._kineto_is_free():
+                with recording.own_work(phases.current.thread):
+                    self._prepare()
+                recording.ledger.flags |= steps.RECORDED
+        elif cupti.attached and self._is_last_for_now() and cupti.may_tear_down() and self._kineto_is_free():
+            with recording.own_work(phases.current.thread):  # only a session that stops can tear it down
+                self._prepare()
+                cupti.request_teardown()
+                kineto.cancel_prepared()
 
-    def __init__(
-        self, recording: Recording, ready: Callable[[], object], kinds: Container[WindowKind]
-    ) -> None:
-        self._recording = recording
-        self._ready = ready
-        self._kinds = kinds
-        self._waiting = False
-
-    def window_opened(self, name: str, kind: WindowKind) -> None:
-        self._waiting = kind in self._kinds and not self._ready()
-
-    def window_closing(self) -> None:
-        self._waiting = False
-
-    def entered(self, phase: int, subject: object) -> None:
-        if self._waiting and self._ask_to_reopen():
-            self._recording.poll(phases.current.thread)
-
-    def tick(self) -> None:
-        if self._waiting:  # for a program that reaches no hook
-            self._ask_to_reopen()
-
-    def _ask_to_reopen(self) -> bool:
+    def _kineto_is_free(self) -> bool:
         windows = self._recording.windows
-        if not (isinstance(windows, Windows) and (part := windows.part) and self._ready()):
-            return False
-        part.close_requested = windows.attention = True
-        return True
+        return self._device.ready() and windows is not None and windows.profiler_is_free()
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            kineto.forget_prepared()
+            cupti.note_attached(by_job=True)
+        elif self._session is kineto.prepared and self._kineto_is_free():
+            kineto.cancel_prepared()
+        elif cupti.variable_is_ours():
+            self._wait_for_device()  # a teardown may still be waiting for a CUDA call
+            cupti.withdraw_old_request()

@@ -5,30 +5,27 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from envprof.capture.compat import kineto, legacy, ranges
 from envprof.capture.profilers import legacy_trace
-from envprof.capture.profilers.base import Capture
-from envprof.capture.profilers.timeline import ObservingRecorder, Timeline
-
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
+from envprof.capture.profilers.base import Capture, Recorder
+from envprof.capture.profilers.timeline import Timeline
+from envprof.options import Options
 
 # A range is two events of about 450 bytes, and stopping copies them twice.
 _CAPACITY_EVENTS = 80_000
 
 
-class LegacyRecorder(ObservingRecorder):
+class LegacyRecorder(Recorder):
     bytes_per_event = 200
 
-    def __init__(self, recording: Recording) -> None:
-        options = self._options = recording.options
+    def __init__(self, options: Options, timeline: Timeline) -> None:
+        self._options = options
         self._with_shapes = options.record_shapes or options.with_flops or options.profile_communication
         # The count leaves out allocations, of which there are up to two for each operator.
         self.capacity_events = _CAPACITY_EVENTS // (1 + self._with_shapes + options.profile_memory)
-        self._timeline = Timeline()
-        self.observers = [self._timeline]
+        self._timeline = timeline
         self._threads: list[list[Any]] = []
         self._ranges_before = self._events = self._own_events = 0
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from envprof.capture.compat.accelerator import Accelerator
 from envprof.capture.phases import NAMES
-from envprof.capture.profilers.base import Capture
-from envprof.capture.profilers.device import ReopenWithDevice
-from envprof.capture.profilers.timeline import ObservingRecorder, Timeline
+from envprof.capture.profilers.base import NoRecorder
+from envprof.capture.profilers.switching import ReopenWithDevice
+from envprof.capture.profilers.timeline import Timeline
 from envprof.messages import Message
 from envprof.store.records import WindowKind
 
@@ -65,10 +64,8 @@ class _Nvtx(Timeline):
             self._device.wait()
 
 
-class NsightRecorder(ObservingRecorder):
+class NsightRecorder(NoRecorder):
     """It holds nothing: what a window records is in Nsight's report."""
-
-    capacity_events = bytes_per_event = 1
 
     def __init__(self, recording: Recording) -> None:
         self._nvtx = _Nvtx(recording)
@@ -81,17 +78,5 @@ class NsightRecorder(ObservingRecorder):
             )
         )
 
-    def start(self) -> None:
-        pass
-
     def begin_step(self, index: int | None) -> None:
         self._nvtx.begin_step(index)
-
-    def events(self) -> int:
-        return 0
-
-    def stop(self) -> None:
-        pass
-
-    def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
-        return Capture()

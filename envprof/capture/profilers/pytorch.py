@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
+import re
 import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from envprof.capture.compat import detail, kineto, machine, ranges
+from envprof.capture.compat import detail, kineto, ranges
 from envprof.capture.profilers.base import Capture, Recorder
+from envprof.capture.profilers.timeline import Timeline
 from envprof.options import Options
 from envprof.tracefile import own
 from envprof.tracefile.write import finish_trace
@@ -21,10 +24,11 @@ _CAPACITY_EVENTS = 150_000
 _BYTES_PER_EVENT = 300
 _ASSUMED_EVENTS_PER_S = 200_000.0
 _END_MARK = "envprof: end of window"
+_RUNTIME_CALL = re.compile(r"(?:cuda|cu|hip|ur|ze)[A-Z]")
 
 
 class KinetoRecorder(Recorder):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, timeline: Timeline, device: str | None = None) -> None:
         # Message sizes and FLOPs are worked out from shapes.
         self._with_shapes = options.record_shapes or options.with_flops or options.profile_communication
         # The event count leaves out allocations, of which there are up to two for each operator.
@@ -34,39 +38,43 @@ class KinetoRecorder(Recorder):
         self.bytes_per_event = _BYTES_PER_EVENT + 150 * self._with_shapes + 300 * options.profile_memory
         self._options = options
         self._result: Any = None
-        self._step_range: object = None
+        self._timeline = timeline
+        self._traced_device = device
+        self._session: kineto.Session | None = None
         self._events_per_s = _ASSUMED_EVENTS_PER_S
 
+    def prepare(self) -> kineto.Session:
+        """Does the costly part of starting, unless that is done already."""
+        if self._session is None or self._session is not kineto.prepared:
+            options = self._options
+            session = kineto.Session if options.enable_cpu_profiling else detail.RangesOnlySession
+            self._session = session(
+                use_device=self._traced_device,
+                record_shapes=self._with_shapes,
+                profile_memory=options.profile_memory,
+                with_flops=options.with_flops,
+            )
+            self._session.prepare()
+        return self._session
+
     def start(self) -> None:
-        options = self._options
-        with_device = options.enable_cuda_profiling and machine.device_ready(options.device)
-        session = kineto.Session if options.enable_cpu_profiling else detail.RangesOnlySession
-        self._session = session(
-            use_device=options.device if with_device else None,
-            record_shapes=self._with_shapes,
-            profile_memory=options.profile_memory,
-            with_flops=options.with_flops,
-        )
+        session = self.prepare()
         self._started_s = time.monotonic()
         # Without operators, torch's count says nothing of how many kernels there are.
-        counted = options.enable_cpu_profiling or not with_device
+        counted = self._options.enable_cpu_profiling or not self._traced_device
         self._events_before = kineto.events_so_far() if counted else None
         self._backward = kineto.BackwardForecast()
         self._own_events = 0
         self._open_ranges = ranges.OpenRanges()
         try:
-            self._session.start()
+            session.start()
         except Exception:
             self._open_ranges.forget()
             raise
 
     def begin_step(self, index: int | None) -> None:
-        if self._step_range is not None:
-            ranges.close_range(self._step_range)
-            self._step_range = None
-        if index is not None:
-            self._own_events += 1
-            self._step_range = ranges.open_range(f"ProfilerStep#{index}")
+        self._own_events += index is not None
+        self._timeline.begin_step(index)
 
     def events(self) -> int:
         now = kineto.events_so_far()
@@ -81,9 +89,9 @@ class KinetoRecorder(Recorder):
         return self._backward.next_events()
 
     def stop(self) -> None:
+        assert self._session
         try:
-            self._open_ranges.end_all()
-            self.begin_step(None)
+            self._end_ranges()
             # This mark tells which of the profiler's thread numbers is ours.
             ranges.close_range(ranges.open_range(_END_MARK))
             self._own_events += 1
@@ -91,13 +99,18 @@ class KinetoRecorder(Recorder):
             self._elapsed_s = time.monotonic() - self._started_s
             self._result = self._session.stop()
 
+    def _end_ranges(self) -> None:
+        self._open_ranges.end_all()
+        self.begin_step(None)
+
     def abandon(self) -> None:
+        assert self._session
         self._session.abandon()
 
     def discard(self, *, orphaned: bool) -> None:
+        assert self._session
         try:
-            self._open_ranges.end_all()
-            self.begin_step(None)
+            self._end_ranges()
         finally:
             if orphaned:
                 self._session.stop_orphaned()
@@ -108,7 +121,9 @@ class KinetoRecorder(Recorder):
         events = self._result.events()
         total = len(events)
         self._events_per_s = max(2 * total / self._elapsed_s, _ASSUMED_EVENTS_PER_S / 10)
-        survey = _Survey(events, self._options.with_flops)
+        survey = self._survey = _Survey(events, self._options.with_flops)
+        if self._traced_device:
+            survey.count_device_work(events)
         left_open = survey.thread is not None and kineto.range_left_open(self._result, events, survey.thread)
         del events
         count = max(total - self._own_events - survey.uncounted, 0)
@@ -135,6 +150,7 @@ class _Survey:
         self.args: dict[int, dict[str, int]] = {}
         self.uncounted = 0  # allocations, and the ranges of our observers
         self.thread: int | None = None
+        self.has_device_work = self.has_runtime_calls = self.has_launches = False
         for event in events:
             try:
                 name = event.name()
@@ -150,6 +166,17 @@ class _Survey:
                 self.args[event.correlation_id()] = {"flops": flops}
             elif not _survives_export(name) and event.device_type().name == "CPU":
                 self.names[event.correlation_id()] = name
+
+    def count_device_work(self, events: list[Any]) -> None:
+        """Stops at the first kernel or copy, since the calls matter only if there is none."""
+        for event in events:
+            if event.device_type().name != "CPU" and not event.is_user_annotation():
+                self.has_device_work = True
+                return
+            with contextlib.suppress(UnicodeDecodeError):
+                if _RUNTIME_CALL.match(name := event.name()):
+                    self.has_runtime_calls = True
+                    self.has_launches |= "Launch" in name
 
 
 def _survives_export(name: str) -> bool:

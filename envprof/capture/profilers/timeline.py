@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from envprof.capture.compat import ranges
 from envprof.capture.observer import Observer
-from envprof.capture.profilers.base import Recorder
 from envprof.store.records import WindowKind
 
 MOST_DEPTH = 64
 _MOST_NAME_CHARS = 200
-
-
-class ObservingRecorder(Recorder):
-    """A recorder that needs to hear of the job's events."""
-
-    observers: list[Observer]
 
 
 class OpenNames(threading.local):
@@ -63,22 +55,16 @@ class Timeline(Observer):
         self._owner = None
         self._close_from(0)
 
-    @contextlib.contextmanager
-    def before_step(self, index: int | None) -> Iterator[None]:
+    def begin_step(self, index: int | None) -> None:
         """A region around `optimizer.step()` begins in one step's range and ends in the next one's."""
         self._close_from(0)
-        yield
-        if self._owner is not None and index is not None:
-            self._open_missing()
-
-    def begin_step(self, index: int | None) -> None:
-        """For a recorder that has no range of its own for the step."""
-        with self.before_step(index):
-            if self._step_range is not None:
-                self._close_range(self._step_range)
-                self._step_range = None
-            if index is not None:
-                self._step_range = self._open_range(f"ProfilerStep#{index}")
+        if self._step_range is not None:
+            self._close_range(self._step_range)
+            self._step_range = None
+        if index is not None:
+            self._step_range = self._open_range(f"ProfilerStep#{index}")
+            if self._owner is not None:
+                self._open_missing()
 
     def region_entered(self, name: str) -> None:
         if self._open.push(name) and self._owner == threading.get_ident():

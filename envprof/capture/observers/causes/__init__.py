@@ -20,7 +20,7 @@ def observers(recording: Recording) -> list[Observer]:
     return [
         CollectorClock(recording.ledger.counters),
         CompilerClock(recording),
-        MachineLoad(recording.pace),
+        MachineLoad(recording.pace, recording.rule.stepping),
         loaders,
         Prober(recording, loaders),
     ]

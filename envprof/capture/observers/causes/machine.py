@@ -7,11 +7,13 @@ import heapq
 import os
 import threading
 import time
+from collections.abc import Callable
 
 import psutil
 import torch
 
-from envprof.capture.compat import machine, names
+from envprof.capture import local_ranks
+from envprof.capture.compat import accelerator, machine, names
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
 from envprof.capture.observers.causes.cgroups import Cgroups
@@ -29,8 +31,14 @@ _BUSY_SHARE = 0.02  # of the time since the last reading
 class MachineLoad(Observer):
     skips_steps = True
 
-    def __init__(self, pace: Pace) -> None:
+    def __init__(self, pace: Pace, stepping: Callable[[], object]) -> None:
+        """`stepping` gives the optimizer or model that ends the steps."""
         self._pace = pace
+        self._stepping = stepping
+        self._device_type = "cpu"
+        self._next_device_check = 1
+        self._folder: ProcessFolder | None = None
+        self._counted_ranks = 1
         self._read_ns = 0
         self._last: tuple[int, int] | None = None  # the thread, and its time in the run queue so far
         self._watched_ns = 0
@@ -48,8 +56,12 @@ class MachineLoad(Observer):
         now_ns = time.perf_counter_ns()
         if step == 1:
             self._last, self._queued_ns, self._watched_ns, self._long_queues = None, None, 0, []
+            self._next_device_check = 1
+        if self._device_type == "cpu" and step >= self._next_device_check:
+            self._next_device_check = 2 * step
+            self._device_type = accelerator.device_in_use(self._stepping())
             self._device = _device_properties()
-        elif now_ns - self._read_ns < _READING_INTERVAL_NS:
+        if step > 1 and now_ns - self._read_ns < _READING_INTERVAL_NS:
             return
         self._threads = torch.get_num_threads()
         thread, total_ns = threading.get_ident(), procfs.run_queue_ns()
@@ -66,6 +78,7 @@ class MachineLoad(Observer):
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         if self._threads is not None:
+            self._folder = folder
             self._snapshots.save_if_due(folder, final)
 
     def _snapshot(self) -> causes.Machine:
@@ -75,11 +88,13 @@ class MachineLoad(Observer):
         with contextlib.suppress(OSError):  # the job may be out of descriptors
             on_machine = psutil.virtual_memory().available
         left = min((found for found in (in_group, on_machine) if found is not None), default=None)
-        local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+        ranks = self._local_ranks()
         return causes.Machine(
             cores=min(cores, cgroups.cores or cores),
             threads=self._threads,
-            local_ranks=int(local_ranks) if local_ranks.isdecimal() and len(local_ranks) < 6 else 1,
+            local_ranks=ranks,
+            ranks_on_cores=local_ranks.sharing_cores(ranks, os.environ, cores, os.cpu_count() or cores),
+            device=self._device_type,
             watched_ns=self._watched_ns,
             queued_ns=self._queued_ns,
             throttled_share=self._throttled_share(cgroups.periods()),
@@ -89,6 +104,13 @@ class MachineLoad(Observer):
             device_memory_bytes=getattr(self._device, "total_memory", None),
             device_name=getattr(self._device, "name", None),
         )
+
+    def _local_ranks(self) -> int:
+        stated = local_ranks.from_variables(os.environ) or 1
+        if stated == 1 and (folder := self._folder):
+            with contextlib.suppress(OSError):
+                self._counted_ranks = local_ranks.from_folders(os.listdir(folder.path.parent), folder.name)
+        return max(stated, self._counted_ranks)
 
     def _throttled_share(self, periods: tuple[int, int] | None) -> float | None:
         first = self._first_periods = self._first_periods or periods

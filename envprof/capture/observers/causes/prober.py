@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 import os
 import statistics
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING
 
 from envprof.capture.compat import causes as compat
+from envprof.capture.compat.accelerator import Accelerator
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import tracer
 from envprof.capture.observers.causes.loaders import LoaderUse
@@ -31,6 +33,7 @@ _REPEATS = 3  # a busy machine can spoil one
 _MOST_PROBES = 8
 _GROWTH = 2  # a phase that has grown this much is probed again
 _MOST_MEMORY_PROBES = 2
+_DEVICE_WAIT_S = 1.0
 _MEMORY_RISE_BYTES = 4_000_000  # from one check to the next, twice running
 
 
@@ -129,9 +132,16 @@ class Prober(Observer):
         if tracer.is_free():
             self._recording.ledger.flags |= steps.PROBED
             self._usual_ns, self._traced = usual_ns, usual_ns or range(OWN)
-            self._tracer = tracer.Tracer(watches_lists=not usual_ns)
+            self._tracer = tracer.Tracer(watches_lists=not usual_ns, wait_for_device=self._device_wait())
             self._recording.listen()
             self._switch(self._tracer, current.thread.phase)
+
+    def _device_wait(self) -> Callable[[], bool] | None:
+        options = self._recording.options
+        device = Accelerator(options.device)
+        if options.device in ("cuda", "xpu") and options.sync_enable and (used := device.in_use()):
+            return functools.partial(device.wait_for_stream, used[0], _DEVICE_WAIT_S)
+        return None
 
     def _lacks_memory_probes(self) -> bool:
         rises = [after - before for before, after in itertools.pairwise(self._memory_bytes)]

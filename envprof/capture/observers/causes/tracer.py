@@ -10,6 +10,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Callable
 from time import perf_counter_ns
 from types import CodeType, FrameType
 from typing import Any
@@ -27,6 +28,7 @@ _MOST_EVENTS = 100_000  # about a tenth of a second
 _EVENTS_PER_START = 200
 _MOST_LINES = 64
 _MOST_LISTS = 64
+_RUNS_WITH_DEVICE_WAIT = 3  # of each line; more would slow a hot loop down
 # Bytecode alone does not take this long between two events.
 _OPERATOR_NS = 2_000
 _ARRAY_LIBRARIES = {"numpy", "scipy", "pandas", "cv2"}
@@ -66,7 +68,11 @@ def is_free() -> bool:
 class Tracer:
     """Traces the thread that makes it, between `start` and `stop`, as often as its events last."""
 
-    def __init__(self, *, watches_lists: bool = False) -> None:
+    def __init__(
+        self, *, watches_lists: bool = False, wait_for_device: Callable[[], bool] | None = None
+    ) -> None:
+        """`wait_for_device` runs off the clock, so that no line is charged for a device that is behind."""
+        self._wait_for_device = wait_for_device
         self._lists: dict[_Line, causes.Kept | None] | None = {} if watches_lists else None
         self.thread = phases.current.thread
         self.met_compiled_code = False
@@ -155,7 +161,12 @@ class Tracer:
             self._unhook()
             return False
         sys.setprofile(self._hook)
+        self._let_device_catch_up()
         return True
+
+    def _let_device_catch_up(self) -> None:
+        if self._wait_for_device and not self._wait_for_device():
+            self._wait_for_device = None
 
     def _follow(self, frame: FrameType, event: str, argument: Any, now_ns: int) -> Any:
         self._events += 1
@@ -173,6 +184,10 @@ class Tracer:
             frame = frame.f_back
         caller, kind = self._frames.get(frame) or self._place(frame)
         self._line = self._line_in(frame, caller) if kind >= _USER else caller
+        # A line may read a result of the lines before it, or hand its own to a library that does.
+        calls_out = event in ("call", "c_call") and self._kind >= _USER and kind != _OWN
+        if (event == "line" or calls_out) and self._line.runs <= _RUNS_WITH_DEVICE_WAIT:
+            self._let_device_catch_up()
         self._kind = kind
         if event == "line":
             self._line.runs += 1

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import collections
 import math
-import random
 import time
 from typing import TYPE_CHECKING
 
+from envprof.capture.compat import machine
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
-from envprof.capture.pace import EARLY_STEPS
 from envprof.capture.phases import BACKWARD, current
 from envprof.capture.snapshots import Snapshots
+from envprof.capture.step_sample import StepSample
 from envprof.store import live, steps
 from envprof.store.folder import ProcessFolder
 
@@ -26,28 +26,9 @@ if TYPE_CHECKING:
 _MOST_WAITING_PASSES = 100_000
 _BRIEF_NS = 2_000_000  # too short for a straggler, and so not worth a read of /proc
 _LONG_NS = 100_000_000  # beside passes this long, timing every step costs little
-_PICKS_PER_AGE = 20
-_LONGEST_MEAN_GAP = 300  # steps
 _RECENT_STEPS = 4
 _MOST_WORK_RATIO = 3
 _COLUMNS = ["numbering", "index", "flags", "compile_ns", "backward_ns"]
-
-
-class _Picks:
-    """At random, to miss no period in the job, but alike on all ranks, so that they pay at the same time."""
-
-    def __init__(self) -> None:
-        self._chance = random.Random(0)
-        self._next = EARLY_STEPS
-
-    def first_from(self, step: int) -> int:
-        """`step` must not fall from one call to the next."""
-        if step < EARLY_STEPS:
-            return step
-        while self._next < step:
-            mean_gap = min(self._next // _PICKS_PER_AGE, _LONGEST_MEAN_GAP)
-            self._next += self._chance.randrange(1, 2 * mean_gap)
-        return self._next
 
 
 class BackwardClock(Observer):
@@ -56,10 +37,10 @@ class BackwardClock(Observer):
     def __init__(self, recording: Recording) -> None:
         self._identity = recording.identity
         self._ledger = recording.ledger
-        self._on_cpu = recording.options.device == "cpu"  # otherwise the device does the waiting
+        self._device = recording.options.device
         self._began: tuple[int, int] | None = None  # wall time and CPU time
         self._read_ns = self._queued_ns = 0
-        self._picks, self._picks_numbering = _Picks(), self._ledger.numbering
+        self._picks, self._picks_numbering = StepSample(), self._ledger.numbering
         self._is_timed = True  # the step in progress
         self._had_long_pass = False
         # Numbering and step, then the times of `live.BackwardTime`.
@@ -74,14 +55,17 @@ class BackwardClock(Observer):
         self._snapshots = Snapshots(live.BACKWARD, self._snapshot)
 
     def follows(self, phase: int) -> bool:
-        return phase == BACKWARD and self._on_cpu and (self._identity.placement.world_size or 0) > 1
+        is_rank = (self._identity.placement.world_size or 0) > 1
+        # A device that is in use does the waiting, and the host's clock does not see it.
+        return phase == BACKWARD and is_rank and not machine.device_ready(self._device)
 
     def step_began(self, step: int | None) -> None:
         if step is None or not self.follows(BACKWARD):
+            self._is_timed = step is None
             return
         numbering = self._ledger.numbering
         if numbering != self._picks_numbering:
-            self._picks, self._picks_numbering = _Picks(), numbering
+            self._picks, self._picks_numbering = StepSample(), numbering
         self._is_timed = self._had_long_pass or self._picks.first_from(step) == step
         self._had_long_pass = False
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from envprof.capture.observer import Observer
 from envprof.store import live, steps
@@ -10,7 +10,6 @@ from envprof.store.folder import ProcessFolder
 
 if TYPE_CHECKING:
     from envprof.capture.recording import Recording
-    from envprof.capture.windows import Windows
 
 _MOST_ANSWERS = 32
 
@@ -53,7 +52,7 @@ class Requests(Observer):
 
     def _refusal(self) -> str | None:
         recording = self._recording
-        windows = cast("Windows | None", recording.windows)
+        windows = recording.windows
         if recording.failed:
             return "profiling was switched off after an error"
         if windows is None:

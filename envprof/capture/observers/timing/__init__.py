@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from envprof.capture.observer import Observer
 from envprof.capture.observers.timing.regions import Regions
 from envprof.capture.profilers import user
-from envprof.capture.profilers.timeline import ObservingRecorder
 
 if TYPE_CHECKING:
     from envprof.capture.recording import Recording
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 def observers(recording: Recording) -> list[Observer]:
     options = recording.options
     found: list[Observer] = [Regions(recording)]
-    if isinstance(recording.recorder, ObservingRecorder):
+    if recording.recorder:
         found += recording.recorder.observers
     if user.is_named(options.profiler):
         found.append(user.UserProfiler(recording))

@@ -1,4 +1,4 @@
-"""Times phases to completion on the device, without ever waiting for it.
+"""Times a sample of steps on the device, without ever waiting for it.
 
 An event goes into the job's stream at each edge of a phase. The time between two of them belongs to the
 phase that the host was in between them, and is read some steps later, when both have completed.
@@ -7,13 +7,15 @@ phase that the host was in between them, and is read some steps later, when both
 from __future__ import annotations
 
 import collections
-import itertools
+import math
+from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from envprof.capture.compat.accelerator import Accelerator
 from envprof.capture.observer import Observer
-from envprof.capture.phases import NAMES, OTHER, OWN, current
-from envprof.capture.snapshots import Snapshots
+from envprof.capture.observers.timing.device_steps import Backlog, DeviceSteps
+from envprof.capture.phases import OWN, current
+from envprof.capture.step_sample import StepSample
 from envprof.messages import Message
 from envprof.store import steps, timing
 from envprof.store.folder import ProcessFolder
@@ -23,21 +25,22 @@ if TYPE_CHECKING:
 
 MOST_EVENTS = 2048
 _READ_AT_EVENTS = 256  # inside a step with this many edges
-_MOST_UNMATCHED_STEPS = 10_000
-
-_Step = tuple[int, int]  # numbering, index
+_LONG_STEP_NS = 100_000_000  # beside steps this long, timing every one costs little
 
 
 class _Edge(NamedTuple):
     event: Any
+    time_ns: int  # on the host
+    was_behind: bool  # the device had not yet reached the edge before this one
     phase: int  # of the time up to this edge
-    whole: bool  # no edge has been left out since the step began
-    ends_step: bool
-    step: _Step | None
+    step: timing.DeviceStep | None  # to which that time belongs
+    completes_step: bool  # it ends a step of which no edge was left out
 
 
 class DeviceClock(Observer):
     """Follows the thread that steps. Another that touched an event could spoil a graph capture."""
+
+    picks_steps = True
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -45,37 +48,51 @@ class DeviceClock(Observer):
         self._device = Accelerator(recording.options.device)
         self._index: int | None = None
         self._off = False
-        self._pool: list[Any] = []
-        self._edges: collections.deque[_Edge] = collections.deque()
-        self._last_read: Any = None
-        self._read_ns = [0] * len(NAMES)
-        self._step: _Step | None = None
+        self._sample, self._numbering = StepSample(), 0
+        self._last_timed = -1
+        self._step_1_ns = 0
+        self._step: timing.DeviceStep | None = None  # the step in progress, if it is timed
         self._whole = False
         self._saving_ns = 0
-        # Steps that the device has finished, and the flags of those that the host has: either may be ahead.
-        self._finished: collections.deque[tuple[_Step, list[int]]] = collections.deque(
-            maxlen=_MOST_UNMATCHED_STEPS
-        )
-        self._flags: dict[_Step, int] = {}
-        self._totals: dict[tuple[int, int], timing.DevicePhases] = {}
-        self._snapshots = Snapshots(timing.DEVICE_PHASES, lambda: list(self._totals.values()))
+        self._pool: list[Any] = []
+        self._edges: collections.deque[_Edge] = collections.deque()
+        self._last_read: _Edge | None = None
+        self._backlog = Backlog()
+        self._finished = DeviceSteps()
 
     def entered(self, phase: int, subject: object) -> None:
-        now_in = current.thread.phase
-        if current.thread is self._ledger.thread:
-            self._edge(now_in)
+        if self._step and current.thread is self._ledger.thread:
+            self._whole &= self._edge(current.thread.phase)
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
-        if current.thread is self._ledger.thread:
-            self._edge(phase)
+        if self._step and current.thread is self._ledger.thread:
+            self._whole &= self._edge(phase)
+
+    def next_step(self, step: int) -> float:
+        if self._off:
+            return math.inf
+        return step + 1 if self._step else max(self._sample.first_from(step), step + 1)
 
     def step_began(self, step: int | None) -> None:
+        following = self._new_step(step) if step is not None and not self._off else None
+        if self._step or following:
+            saved = self._recording.saving_ns != self._saving_ns  # envprof has worked since the last edge
+            self._whole = self._edge(OWN if saved else current.thread.phase, ends_step=True)
+        self._step = following
+
+    def _new_step(self, step: int) -> timing.DeviceStep | None:
+        """A blank record, if this step is to be timed."""
+        if self._ledger.numbering != self._numbering or step <= self._last_timed:
+            self._sample, self._numbering, self._last_timed = StepSample(), self._ledger.numbering, step - 1
+        if step == 1:
+            self._step_1_ns = perf_counter_ns()
+        is_sampled = self._sample.first_from(step) == step
+        if not is_sampled and perf_counter_ns() - self._step_1_ns < _LONG_STEP_NS * step:
+            return None
+        weight, self._last_timed = step - self._last_timed, step
         if self._index is None:
             self._index = next(iter(self._device.in_use()), None)
-        saved = self._recording.saving_ns != self._saving_ns  # a window opened or closed since the last edge
-        recorded = self._edge(OWN if saved else current.thread.phase, ends_step=True)
-        self._step = None if step is None else (self._ledger.numbering, step)
-        self._whole = recorded
+        return None if self._index is None else timing.DeviceStep.blank(self._numbering, step, weight)
 
     def close(self) -> None:
         try:
@@ -85,39 +102,49 @@ class DeviceClock(Observer):
             self._give_up(error)
 
     def _edge(self, phase: int, *, ends_step: bool = False) -> bool:
+        """Whether the edge got its event."""
         if self._index is None or self._off:
             return False
         self._saving_ns = self._recording.saving_ns
         try:
             if self._device.capturing():
-                self._whole = False
                 return False
             if ends_step or len(self._edges) >= _READ_AT_EVENTS:
                 self._read()
             if len(self._edges) >= MOST_EVENTS:
-                self._whole = False
                 return False
+            was_behind = bool(self._edges) and not self._edges[-1].event.query()
             event = self._pool.pop() if self._pool else self._device.new_event()
             self._device.record(event, self._index)
         except RuntimeError as error:
             self._give_up(error)
             return False
-        self._edges.append(_Edge(event, phase, self._whole, ends_step, self._step))
+        self._edges.append(
+            _Edge(event, perf_counter_ns(), was_behind, phase, self._step, ends_step and self._whole)
+        )
         return True
 
     def _read(self) -> None:
-        edges = self._edges
-        while edges and edges[0].event.query():
-            edge, before = edges.popleft(), self._last_read
-            self._last_read = edge.event
+        while self._edges and self._edges[0].event.query():
+            edge, before = self._edges.popleft(), self._last_read
+            self._last_read = edge
             if before is not None:
-                # Events on two streams can complete out of order.
-                self._read_ns[edge.phase] += max(round(before.elapsed_time(edge.event) * 1e6), 0)
-                self._pool.append(before)
-            if edge.ends_step:
-                if edge.whole and edge.step:
-                    self._finished.append((edge.step, self._read_ns))
-                self._read_ns = [0] * len(NAMES)
+                self._add(before, edge)
+                self._pool.append(before.event)
+
+    def _add(self, before: _Edge, edge: _Edge) -> None:
+        host_ns = edge.time_ns - before.time_ns
+        # Events on two streams can complete out of order.
+        device_ns = max(round(before.event.elapsed_time(edge.event) * 1e6), 0)
+        idle_ns = self._backlog.advance(host_ns, device_ns, was_behind=edge.was_behind)
+        if step := edge.step:
+            step.backlog_ns = max(step.backlog_ns, self._backlog.least_ns)
+            if edge.phase != OWN:
+                step.host_ns[edge.phase] += host_ns
+                step.device_ns[edge.phase] += device_ns
+                step.idle_ns[edge.phase] += idle_ns
+            if edge.completes_step:
+                self._finished.add(step)
 
     def _give_up(self, error: RuntimeError) -> None:
         self._off = True
@@ -127,22 +154,4 @@ class DeviceClock(Observer):
         self._recording.tell(Message("device-clock-off", text))
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        recent = rows[-_MOST_UNMATCHED_STEPS:]
-        keys = zip(recent["numbering"].tolist(), recent["index"].tolist(), strict=True)
-        self._flags.update(zip(keys, recent["flags"].tolist(), strict=True))
-        newest = next(reversed(self._flags), (-1, -1))
-        while self._finished and self._finished[0][0] <= newest:
-            step, spent_ns = self._finished.popleft()
-            if (flags := self._flags.get(step)) is not None:
-                self._add(step[0], flags, spent_ns)
-        for step in list(itertools.islice(self._flags, max(len(self._flags) - _MOST_UNMATCHED_STEPS, 0))):
-            del self._flags[step]
-        if self._totals:
-            self._snapshots.save_if_due(folder, final)
-
-    def _add(self, numbering: int, flags: int, spent_ns: list[int]) -> None:
-        blank = timing.DevicePhases(numbering, flags, 0, dict.fromkeys(NAMES[OTHER:OWN], 0))
-        totals = self._totals.setdefault((numbering, flags), blank)
-        totals.steps += 1
-        for phase in range(OTHER, OWN):
-            totals.phases_ns[NAMES[phase]] += spent_ns[phase]
+        self._finished.flush(folder, rows, final)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -41,12 +42,17 @@ class AllocatorWatch(Observer):
             return
         self._next_reading_s = time.monotonic() + _READING_INTERVAL_S
         memory = self._latest = self._device.memory(index)
+        if memory is None:
+            self._next_reading_s = math.inf
+            text = "the job's device allocator keeps no statistics, so the device's memory is unknown."
+            self._recording.tell(Message("device-memory-unknown", text))
+            return
         counters = self._recording.ledger.counters
         counters.device_allocated_bytes = memory.allocated_bytes
         counters.device_reserved_bytes = memory.reserved_bytes
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        if final:
+        if final and self._next_reading_s < math.inf:
             self._read()
         if self._latest != self._written:
             self._written = self._latest

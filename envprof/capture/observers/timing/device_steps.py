@@ -1,0 +1,87 @@
+"""What the device's events tell about steps, kept in bounded room. Nothing here touches the device."""
+
+from __future__ import annotations
+
+import collections
+import random
+
+from envprof.capture.snapshots import Snapshots
+from envprof.store import steps, timing
+from envprof.store.folder import ProcessFolder
+
+MAX_STEPS = 1024
+_MAX_UNMATCHED_STEPS = 10_000
+_MAX_CLOCK_DRIFT = 0.0002  # between the host's clock and the device's
+
+
+class Backlog:
+    """How far the device is behind the host, at the least, and from that how long it can have been idle."""
+
+    def __init__(self) -> None:
+        self.least_ns = 0
+
+    def advance(self, host_ns: int, device_ns: int, *, was_behind: bool) -> int:
+        """Takes the time from one edge to the next on both clocks, and returns the most idle time in it.
+
+        The device works until it reaches the first edge. It can idle only from then until the host reaches
+        the second. `was_behind` says that it had not reached the first by that time.
+        """
+        before_ns = max(self.least_ns, host_ns) if was_behind else min(self.least_ns, host_ns)
+        self.least_ns = max(before_ns + device_ns - round(host_ns * (1 + _MAX_CLOCK_DRIFT)), 0)
+        return max(min(device_ns, host_ns - before_ns), 0)
+
+
+class DeviceSteps:
+    def __init__(self) -> None:
+        # Steps that the device has finished, and the flags of those that the host has: either may be ahead.
+        self._finished: collections.deque[timing.DeviceStep] = collections.deque(maxlen=_MAX_UNMATCHED_STEPS)
+        self._flags: collections.deque[tuple[int, int, int]] = collections.deque(maxlen=_MAX_UNMATCHED_STEPS)
+        self._kept: list[timing.DeviceStep] = []
+        self._totals: dict[tuple[int, int], timing.DevicePhases] = {}
+        self._chance = random.Random(0)
+        self._snapshots = (
+            Snapshots(timing.DEVICE_STEPS, lambda: self._kept),
+            Snapshots(timing.DEVICE_PHASES, lambda: list(self._totals.values())),
+        )
+
+    def add(self, step: timing.DeviceStep) -> None:
+        """On the job's thread. The rest runs on the writing thread."""
+        self._finished.append(step)
+
+    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
+        self._flags += rows[-_MAX_UNMATCHED_STEPS:][["numbering", "index", "flags"]].tolist()
+        while self._finished and self._flags:
+            step, (numbering, index, flags) = self._finished[0], self._flags[0]
+            if (numbering, index) == (step.numbering, step.index):
+                step.flags = flags
+                self._keep(step)
+            (self._flags if (numbering, index) < (step.numbering, step.index) else self._finished).popleft()
+        for snapshots in self._snapshots if self._kept else ():
+            snapshots.save_if_due(folder, final)
+
+    def _keep(self, step: timing.DeviceStep) -> None:
+        blank = timing.DevicePhases(step.numbering, step.flags, 0, dict.fromkeys(timing.STEP_PHASES, 0))
+        totals = self._totals.setdefault((step.numbering, step.flags), blank)
+        totals.steps += step.weight
+        for phase, time_ns in zip(timing.STEP_PHASES, step.device_ns, strict=True):
+            totals.phases_ns[phase] += time_ns * step.weight
+        if len(self._kept) >= MAX_STEPS:
+            self._thin()
+        self._kept.append(step)
+
+    def _thin(self) -> None:
+        """Leaves about half of the steps or fewer, which stand for stretches of like length."""
+        max_weight = 4 * sum(step.weight for step in self._kept) / MAX_STEPS
+        first, *later = self._kept
+        self._kept = [first]
+        for step in later:
+            if self._kept[-1].weight + step.weight <= max_weight:
+                step = self._one_of(self._kept.pop(), step)
+            self._kept.append(step)
+
+    def _one_of(self, first: timing.DeviceStep, second: timing.DeviceStep) -> timing.DeviceStep:
+        """It stands for both. Always taking the first would miss what happens in every other step."""
+        (chosen,) = self._chance.choices([first, second], [first.weight, second.weight])
+        chosen.weight = first.weight + second.weight
+        chosen.backlog_ns = max(first.backlog_ns, second.backlog_ns)
+        return chosen
