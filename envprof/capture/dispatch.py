@@ -346,4 +346,5 @@ HOOKS = hooks.Hooks(
     _capture_starting,
     _capture_ending,
     _graph_replayed,
+    _contain_all,
 )

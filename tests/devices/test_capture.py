@@ -176,7 +176,7 @@ GRAPHS = {
         (9, "optimizer"),
     ),
     "a part of the model": (
-        "graph = captured(lambda: train(1))\nmodel.register_forward_hook(lambda *_: graph.replay())\ntrain(9)",
+        "part = captured(lambda: train(1))\nmodel.register_forward_hook(lambda *_: part.replay())\ntrain(9)",
         (9, "optimizer"),
     ),
 }

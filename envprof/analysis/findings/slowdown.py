@@ -109,9 +109,12 @@ def _growing_line(case: Case, stacks: Stacks, phase: str, phase_ns: Floats) -> C
     """Only when growth is most of the phase can the phase's main line be taken for the one that grows."""
     if phase_ns[-1] < 2 * phase_ns[0]:
         return ()
+    mean_ns = float(phase_ns.mean())
+    if case.lost_ns(mean_ns, [phase]) < mean_ns / 2:  # it is the device's work that grows
+        return ()
     outside = outside_phases(case)
     if phase in ("data", *outside):
-        found = lines.explain(case, stacks, outside if phase in outside else [phase], float(phase_ns.mean()))
+        found = lines.explain(case, stacks, outside if phase in outside else [phase], mean_ns)
         if found or phase == "data":
             return found.main if found else ()
     if case.may_await_device([phase]):

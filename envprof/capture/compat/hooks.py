@@ -18,6 +18,8 @@ from envprof.capture.phases import BACKWARD, DATA, FORWARD
 
 _OURS = "_envprof_hook"
 
+Wrap = Callable[[wrappers.Function], wrappers.Function]
+
 
 @dataclass(frozen=True)
 class Hooks:
@@ -29,6 +31,23 @@ class Hooks:
     capture_starting: Callable[[object], None]  # these three are given the graph
     capture_ending: Callable[[object], None]
     graph_replayed: Callable[[object], None]
+    contain: Callable[[Exception], None]
+
+    def before(self, callback: Callable[[Any], None]) -> Wrap:
+        return lambda call: wrappers.around(call, before=self._contained(callback))
+
+    def after(self, callback: Callable[[Any], None]) -> Wrap:
+        return lambda call: wrappers.around(call, after=self._contained(callback))
+
+    def _contained(self, callback: Callable[[Any], None]) -> wrappers.Function:
+        @dynamo.unseen
+        def call(subject: object) -> None:
+            try:
+                callback(subject)
+            except Exception as error:
+                self.contain(error)
+
+        return call
 
 
 def install(hooks: Hooks) -> Patches:
@@ -36,7 +55,7 @@ def install(hooks: Hooks) -> Patches:
     if not names.has("dynamo"):
         return patches
 
-    def time_as(phase: int) -> Callable[[wrappers.Function], wrappers.Function]:
+    def time_as(phase: int) -> Wrap:
         return lambda call: wrappers.phase(call, phase, hooks.enter, hooks.leave)
 
     stock_call = torch.nn.Module.__call__
@@ -50,25 +69,15 @@ def install(hooks: Hooks) -> Patches:
         patches.wrap(torch.utils.data.DataLoader, "__iter__", time_as(DATA))
         patches.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", time_as(DATA))
     for graph in _graph_classes():
-        patches.wrap(graph, "capture_begin", _follow(hooks.capture_starting))
-        patches.wrap(graph, "capture_end", _announce(hooks.capture_ending))
-        patches.wrap(graph, "replay", lambda call: _follow(hooks.graph_replayed)(time_as(FORWARD)(call)))
+        patches.wrap(graph, "capture_begin", hooks.after(hooks.capture_starting))
+        patches.wrap(graph, "capture_end", hooks.before(hooks.capture_ending))
+        patches.wrap(graph, "replay", lambda call: hooks.after(hooks.graph_replayed)(time_as(FORWARD)(call)))
     if names.has("optimizer"):
         _hook_optimizers(patches, hooks)
     if names.has("safe-windows"):
         _hook_job_profilers(patches, hooks)
-        patches.wrap(threading.Thread, "start", _announce(hooks.thread_starting))
+        patches.wrap(threading.Thread, "start", hooks.before(hooks.thread_starting))
     return patches
-
-
-def _announce(callback: wrappers.Function) -> Callable[[wrappers.Function], wrappers.Function]:
-    unseen = dynamo.unseen(callback)
-    return lambda call: wrappers.around(call, before=unseen)
-
-
-def _follow(callback: wrappers.Function) -> Callable[[wrappers.Function], wrappers.Function]:
-    unseen = dynamo.unseen(callback)
-    return lambda call: wrappers.around(call, after=unseen)
 
 
 def _graph_classes() -> list[type]:
@@ -92,10 +101,10 @@ def _hook_job_profilers(patches: Patches, hooks: Hooks) -> None:
         kineto.withdraw_announcement()  # the flag is the job's now, even if our window did not close
         cupti.note_attached(by_job=True)
 
-    starting = _announce(starts)
-    patches.wrap(torch.autograd.profiler, "_prepare_profiler", _announce(preparing))
+    starting = hooks.before(starts)
+    patches.wrap(torch.autograd.profiler, "_prepare_profiler", hooks.before(preparing))
     patches.wrap(torch.autograd.profiler, "_run_on_profiler_start", starting)
-    patches.wrap(torch.autograd.profiler, "_run_on_profiler_stop", _announce(stopped))
+    patches.wrap(torch.autograd.profiler, "_run_on_profiler_stop", hooks.before(stopped))
     if hasattr(legacy := _legacy_module(), "_enable_profiler_legacy"):
         patches.wrap(legacy, "_enable_profiler_legacy", starting)
 
