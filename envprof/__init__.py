@@ -27,7 +27,8 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'envprof' has no attribute {name!r}")
-        found = globals()[name] = getattr(__import__(_HOMES[name], fromlist=[name]), name)
+        with _bootstrap.Isolated():
+            found = globals()[name] = getattr(__import__(_HOMES[name], fromlist=[name]), name)
         return found
 
     def __dir__():

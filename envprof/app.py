@@ -4,22 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing.util
-import os
 import sys
-import threading
-import time
 import zlib
 
 from envprof import bootstrap, options
-from envprof.capture import compat, dispatch, identity, joining, lifecycle, phases, ray_worker, roles
-from envprof.capture.compat import interpreter, machine
+from envprof.capture import (
+    children,
+    compat,
+    dispatch,
+    identity,
+    joining,
+    lifecycle,
+    phases,
+    ray_worker,
+    roles,
+)
+from envprof.capture.compat import endings, interpreter, machine, signals
+from envprof.capture.observers.causes import workers
 from envprof.capture.recording import Recording
 from envprof.capture.sigterm import SaveOnSigterm
+from envprof.isolation import Isolated
 from envprof.messages import Message, internal_error, say
 from envprof.options import runconfig
+from envprof.originals import main_thread_id, os, threads, time
 from envprof.store.records import EndStatus
 
-_TASK_WAIT_S = 0.25
+_SAVE_WAIT_S = 0.25
 
 
 class _Job:
@@ -34,6 +44,7 @@ class _Job:
         self._entry: runconfig.Entry = {}
         self._inherited_group = False
         self._step_after_task = 0
+        self._late_start: children.LateStart | None = None
         self._sigterm: SaveOnSigterm | None = None
         self._records = self._resolved.options.start and self._resolved.options.profiler != "passthrough"
 
@@ -46,6 +57,9 @@ class _Job:
             lifecycle.install_hooks()
             lifecycle.after_fork_in_child.append(self._forked)
             bootstrap.exit_hooks.append(self._exit)
+            endings.install(before_exec=lambda: self._finish("finished"), before_exit=self._exit_at_once)
+            if roles.is_multiprocessing_child():
+                workers.serve_if_this_becomes_a_worker()
 
     def _wait_for_first_hook(self) -> None:
         """Most children are workers with nothing to profile. One that trains shows it by reaching a hook."""
@@ -55,7 +69,7 @@ class _Job:
         if self._recording:  # the parent may have changed runs since it made its entry
             entry = self._entry | self._recording.identity.entry()
             runconfig.record(os.environ, entry["pid"], entry)
-        self._recording = None
+        self._recording = self._late_start = None
         self._inherited_group = machine.distributed_rank() is not None
         self._started_ns = time.time_ns()
         if self._sigterm:
@@ -63,7 +77,7 @@ class _Job:
             self._sigterm = None
         self._wait_for_first_hook()
 
-    def _start_child(self) -> None:
+    def _start_child(self, phase: int | None, subject: object) -> None:
         if roles.is_still_starting():
             return
         dispatch.start_at_first_hook = None
@@ -71,15 +85,34 @@ class _Job:
             return
         try:
             if ray_worker.is_worker() and self._pid == os.getpid():
-                self._start(time.perf_counter_ns(), "ray")
-                ray_worker.after_each_task(self._save_steps)
+                with Isolated():
+                    self._start(time.perf_counter_ns(), "ray")
+                ray_worker.after_each_task(self._after_task)
                 return
-            self._start(time.perf_counter_ns(), "child")
-            # multiprocessing ends its forked children without running exit hooks.
-            raised = roles.watch_child_outcome()
-            multiprocessing.util.Finalize(None, lambda: self._exit(raised()), exitpriority=-1000)
+            late_start = self._late_start = self._late_start or self._expect_exit()
+            if not late_start.is_due(phase, subject):
+                dispatch.start_at_first_hook = self._start_child
+                return
+            since_ns = time.perf_counter_ns()
+            with Isolated():
+                self._start(since_ns, "child")
+            self._count_missed_call(late_start)
         except Exception as error:
+            if interpreter.raised_by_signal_handler(error):
+                raise
             say(internal_error(error))
+
+    def _expect_exit(self) -> children.LateStart:
+        """multiprocessing ends its forked children without running exit hooks."""
+        raised = roles.watch_child_outcome()
+        multiprocessing.util.Finalize(None, lambda: self._exit(raised()), exitpriority=-1000)
+        return children.LateStart()
+
+    def _count_missed_call(self, late_start: children.LateStart) -> None:
+        """The call that has returned unrecorded is step 0."""
+        thread, model = phases.current.thread, late_start.missed_model and late_start.missed_model()
+        if self._recording and model is not None and thread.phase == phases.OTHER:
+            lifecycle.count_model_call(self._recording, model)
 
     def _start(self, since_ns: int, role: joining.Role) -> None:
         chosen, messages = self._resolved.options, list(self._resolved.messages)
@@ -109,15 +142,23 @@ class _Job:
             self._arm_sigterm(recording)
         recording.starting_ns = time.perf_counter_ns() - since_ns
 
-    def _save_steps(self) -> None:
-        """After a Ray task that held a loop. One that is a single step must stay cheap."""
+    def _after_task(self) -> None:
+        """Saves the steps of a Ray task that held a loop. One that is a single step must stay cheap."""
         if (recording := self._recording) and not recording.failed:
             before, self._step_after_task = self._step_after_task, recording.ledger.step or 0
             if self._step_after_task > before + 1:
-                recording.writer.submit(lambda folder: None, _TASK_WAIT_S)
+                recording.writer.submit(lambda folder: None, _SAVE_WAIT_S)
+
+    def _exit_at_once(self) -> None:
+        """Before `os._exit`, which a job may call because it is stuck. So only a daemon makes a report."""
+        if (recording := self._recording) and not recording.failed and recording.writer.active:
+            if recording.identity.is_orphan():
+                self._finish("finished")
+            else:
+                recording.writer.submit(lambda folder: None, _SAVE_WAIT_S)
 
     def _arm_sigterm(self, recording: Recording) -> None:
-        if threading.current_thread() is threading.main_thread():
+        if threads.get_ident() == main_thread_id():
             self._sigterm = SaveOnSigterm(lambda: self._finish("terminated"))
         else:
             text = "save_on_sigterm has no effect, because profiling did not start on the main thread."
@@ -130,8 +171,23 @@ class _Job:
 
     def _finish(self, status: EndStatus, error: BaseException | None = None) -> None:
         recording, self._recording = self._recording, None
+        if late_start := self._late_start:
+            self._late_start = None
+            late_start.child_ended(trained=phases.current.thread.totals_ns[phases.BACKWARD] > 0)
         if recording is None:
             return
+        # An upload can take a minute, so there the first Ctrl-C counts.
+        with contextlib.nullcontext() if recording.identity.url else signals.held_back():
+            since_ns = time.perf_counter_ns()
+            own_ns = recording.starting_ns + recording.saving_ns
+            self._save(recording, status, error)
+            if late_start:
+                children.add_own_time(own_ns + time.perf_counter_ns() - since_ns)
+        if self._sigterm:
+            self._sigterm.die_if_signalled()
+            self._sigterm.remove()
+
+    def _save(self, recording: Recording, status: EndStatus, error: BaseException | None) -> None:
         dispatch.each(lambda each, _: each.refresh_placement())
         lifecycle.finish(recording, status, error)
         thread = phases.current.thread
@@ -139,15 +195,15 @@ class _Job:
         try:
             # A rank whose recording failed still leaves, so that another can be the last.
             if not recording.failed or recording.identity.seat:
-                _publish(recording, self._said, status)
+                with Isolated():
+                    _publish(recording, self._said, status)
         except Exception as failure:
+            if interpreter.raised_by_signal_handler(failure):
+                raise
             if not recording.failed:
                 say(internal_error(failure))
         finally:
             thread.busy = False
-        if self._sigterm:
-            self._sigterm.die_if_signalled()
-            self._sigterm.remove()
 
 
 def _checksum(message: Message) -> int:
@@ -171,6 +227,8 @@ def _announce(messages: list[Message], ancestors: list[runconfig.Entry], *, lead
 
 def _publish(recording: Recording, said: list[Message], status: EndStatus) -> None:
     folder, who = recording.writer.folder, recording.identity
+    if who.is_orphan():
+        who.parent_reports = False
     if folder or who.seat or who.run.exists():
         from envprof.ending import Ending
 

@@ -6,9 +6,10 @@ This runs at interpreter start, so it imports only modules that the interpreter 
 from __future__ import annotations
 
 import atexit
-import os
 import sys
-import time
+
+from envprof.isolation import Isolated
+from envprof.originals import os, time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -87,13 +88,24 @@ def armed() -> bool:
 def _start() -> None:
     since_ns = time.perf_counter_ns()
     try:
-        from envprof import app
-
-        app.start(since_ns)
+        with Isolated():
+            _start_app(since_ns)
     except Exception as error:
-        from envprof.messages import internal_error, say
+        with Isolated():
+            from envprof.messages import internal_error, say
 
         say(internal_error(error))
+
+
+def _start_app(since_ns: int) -> None:
+    from envprof.messages import free_threaded, say
+
+    if refusal := free_threaded():
+        say(refusal)
+        return
+    from envprof import app
+
+    app.start(since_ns)
 
 
 def _run_exit_hooks() -> None:

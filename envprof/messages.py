@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from dataclasses import dataclass
+
+from envprof.originals import os
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ def internal_error(error: BaseException) -> Message:
         f"internal error{place} ({type(error).__name__}: {str(error)[:200]}). "
         "Profiling is off for the rest of the job.",
     )
+
+
+def free_threaded() -> Message | None:
+    """The hooks and envprof's threads share state that only the GIL protects."""
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        return None
+    text = "profiling is off: this Python runs without the GIL, which envprof needs. Set PYTHON_GIL=1."
+    return Message("free-threaded", text)
 
 
 def say(message: Message) -> None:

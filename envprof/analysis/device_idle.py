@@ -23,10 +23,10 @@ _HOST_ALONE = 0.75  # of a phase's time on the host, the device is idle
 
 def of(process: Process, inputs: Inputs, ordinary: Rows) -> DeviceIdle | None:
     """None for a job that computes on the CPU. `ordinary` are the steps that rules go by."""
-    stored = inputs.folder.read_snapshot(timing.DEVICE_STEPS, list[timing.DeviceStep]) or []
+    stored = inputs.snapshot(timing.DEVICE_STEPS, list[timing.DeviceStep]) or []
     machine = inputs.machine
     # Format version 1 began without `machine.device`.
-    on_device = machine.device != "cpu" if machine and machine.device else process.device != "cpu"
+    on_device = machine.device != "cpu" if machine and machine.device else process.device not in ("cpu", None)
     return DeviceIdle(process, inputs, ordinary, stored) if on_device or stored else None
 
 

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
+from envprof.analysis import damage
 from envprof.analysis.steps import StepTable
 from envprof.analysis.trace import TraceNumbers
+from envprof.messages import Message
 from envprof.store.causes import MACHINE, Machine
 from envprof.store.folder import Log, ProcessFolder
 from envprof.store.samples import SNAPSHOT, Samples
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -18,11 +23,16 @@ class Inputs:
     log: Log
     steps: StepTable
     numbers: TraceNumbers | None  # of the windows that are in the tables
+    notes: list[Message] = field(default_factory=list)
+
+    def snapshot(self, name: str, kind: type[_T]) -> _T | None:
+        """None if the file is absent, or is damaged and now has a note."""
+        return damage.read_snapshot(self.folder, name, kind, self.notes)
 
     @functools.cached_property
     def samples(self) -> Samples | None:
-        return self.folder.read_snapshot(SNAPSHOT, Samples)
+        return self.snapshot(SNAPSHOT, Samples)
 
     @functools.cached_property
     def machine(self) -> Machine | None:
-        return self.folder.read_snapshot(MACHINE, Machine)
+        return self.snapshot(MACHINE, Machine)

@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-import contextlib
-import socket
 import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from envprof.analysis import baseline, charts, detail, findings, profiles, ranks
+from envprof.analysis import baseline, charts, damage, detail, findings, profiles, ranks
 from envprof.analysis.inputs import Inputs
 from envprof.analysis.ranks.changes import is_extra
 from envprof.analysis.steps import StepTable, count, percentile_us
 from envprof.analysis.trace import TraceNumbers, analyse
 from envprof.messages import InputError, Message
-from envprof.store import records, steps
+from envprof.store import causes, records, steps, system
 from envprof.store.folder import Log, ProcessFolder
 from envprof.summary.run import Cost, Process, Status, Summary, Window
 from envprof.tracefile.source import Progress
 
 _SILENT_FOR_DEAD_S = 60
+_PARTS = {
+    "the regions and profiles": profiles,
+    "the details": detail,
+    "the charts": charts,
+    "the figures for comparisons": baseline,
+    "the figures for ranks": ranks,
+}
 _UNREAD = Message("process-unread", "it saved no summary, so only its steps are here: run envprof report.")
 
 
 def outline_process(folder: ProcessFolder, log: Log) -> Summary:
     """Like `summarise_process`, but it reads nothing beyond the steps."""
-    process = _outline(folder, log, StepTable.of(steps.read(folder.steps)))
+    process, _ = _outline(folder, log)
     process.messages.append(_UNREAD)
     return Summary(run_id=log.start.run_id, parent_run_id=log.start.parent_run_id, processes=[process])
 
@@ -34,9 +39,8 @@ def outline_process(folder: ProcessFolder, log: Log) -> Summary:
 def summarise_process(folder: ProcessFolder, log: Log, progress: Progress | None = None) -> Summary:
     """A summary of a run with this process alone."""
     start, end = log.start, log.end
-    table = StepTable.of(steps.read(folder.steps))
+    process, table = _outline(folder, log)
     tabled = _tabled_windows(log, table)
-    process = _outline(folder, log, table)
     numbers = _trace_numbers(folder, tabled, process.messages, progress)
     process = replace(
         process,
@@ -57,48 +61,49 @@ def summarise_process(folder: ProcessFolder, log: Log, progress: Progress | None
         devices=numbers.devices if numbers else None,
         trace=numbers.detail if numbers else None,
     )
-    inputs = Inputs(folder, log, table, numbers)
-    for part in (profiles, detail, charts, baseline, ranks):
-        part.add(process, inputs)
-    return Summary(
-        run_id=start.run_id,
-        parent_run_id=start.parent_run_id,
-        findings=findings.find(process, inputs),
-        processes=[process],
-    )
+    inputs = Inputs(folder, log, table, numbers, process.messages)
+    for name, part in _PARTS.items():
+        with damage.contained(folder, name, process.messages):
+            part.add(process, inputs)
+    summary = Summary(run_id=start.run_id, parent_run_id=start.parent_run_id, processes=[process])
+    with damage.contained(folder, "the findings", process.messages):
+        summary.findings = findings.find(process, inputs)
+    return summary
 
 
-def _outline(folder: ProcessFolder, log: Log, table: StepTable) -> Process:
-    start, placement = log.start, log.placement
-    return Process(
+def _outline(folder: ProcessFolder, log: Log) -> tuple[Process, StepTable]:
+    start, placement, state = log.start, log.placement, status(folder, log)
+    messages = [Message(note.id, note.text) for note in log.notes]
+    if log.is_damaged and state != "running":
+        messages.append(damage.note(folder, folder.log, "windows, notes or the process's end may be missing"))
+    table = StepTable.of(damage.read_steps(folder, messages, is_growing=state == "running"))
+    if costs := damage.read_snapshot(folder, causes.CHILDREN_COST, list[tuple[int, int]], messages):
+        table = table.without_waits(dict(costs))
+    process = Process(
         rank=placement.rank,
         world_size=placement.world_size,
-        host=start.host,
+        host=start.host or None,
         pid=start.pid,
         attempt=placement.attempt,
         path=folder.relative_path,
-        device=start.device,
-        script=start.script,
-        started_us=start.started_us,
-        status=status(folder, log),
-        messages=[Message(note.id, note.text) for note in log.notes],
+        device=start.device or None,
+        script=start.script or None,
+        started_us=start.started_us or None,
+        status=state,
+        messages=messages,
         steps=table.statistics(log.numbering.source if log.numbering else None),
     )
+    return process, table
 
 
 def status(folder: ProcessFolder, log: Log) -> Status:
     if log.end:
         return log.end.status
-    if log.start.host != socket.gethostname():
+    if not log.start.created_s:  # the log's beginning is lost
+        return "unfinished"
+    if log.start.host != system.host_name():
         return "running" if time.time() - folder.log.stat().st_mtime < _SILENT_FOR_DEAD_S else "unfinished"
-    import psutil
-
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(log.start.pid)
-        # The creation time moves a little when the system's clock is set.
-        if abs(process.create_time() - log.start.created_s) < 2 and process.status() != psutil.STATUS_ZOMBIE:
-            return "running"
-    return "unfinished"
+    return "running" if system.is_alive(log.start.pid, log.start.created_s) else "unfinished"
 
 
 def _numbering(log: Log) -> int:
@@ -127,14 +132,18 @@ def _trace_numbers(
     messages: list[Message],
     progress: Progress | None,
 ) -> TraceNumbers | None:
+    """Takes the windows whose traces cannot be read out of `tabled`."""
     if not tabled:
         return None
-    paths = [_inside(folder.run.path, window.trace or "") for window in tabled.values()]
+    paths = {name: _inside(folder.run.path, window.trace or "") for name, window in tabled.items()}
     whole = {step for window in tabled.values() if window.kind == "scheduled" for step in window.steps}
-    try:
-        numbers = analyse(paths, progress, only_steps=whole or None)
-    except InputError as error:
-        messages.append(Message("trace-unreadable", f"operators are missing: {error}."))
+    unreadable: dict[Path, InputError] = {}
+    numbers = analyse(list(paths.values()), progress, only_steps=whole or None, unreadable=unreadable)
+    for name, path in paths.items():
+        if path in unreadable:
+            messages.append(Message("trace-unreadable", f"operators are missing: {unreadable[path]}."))
+            del tabled[name]
+    if not tabled:
         return None
     messages += numbers.messages
     return numbers

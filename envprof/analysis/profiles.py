@@ -24,18 +24,17 @@ _COUNTER = re.compile(r"[a-z].*")
 
 
 def add(process: Process, inputs: Inputs) -> None:
-    folder = inputs.folder
-    if regions := folder.read_snapshot(timing.REGIONS, timing.Regions):
+    if regions := inputs.snapshot(timing.REGIONS, timing.Regions):
         process.regions = sorted(
             (_region(totals, regions) for totals in regions.totals), key=lambda region: -region.total_us
         )
     if (machine := inputs.machine) and machine.device_name:
         process.hardware = {**(process.hardware or {}), "accelerator": machine.device_name}
-    if machine and machine.device not in (None, "cpu", process.device):
+    if machine and machine.device not in (None, "cpu", process.device or machine.device):
         _note_unfollowed_device(process, str(machine.device))
     profiles = Profiles(
-        user_summary=folder.read_snapshot(timing.USER_SUMMARY, str),
-        device_memory=folder.read_snapshot(timing.DEVICE_MEMORY, DeviceMemory),
+        user_summary=inputs.snapshot(timing.USER_SUMMARY, str),
+        device_memory=inputs.snapshot(timing.DEVICE_MEMORY, DeviceMemory),
         device_phases=_use_device_clock(process, inputs),
     )
     try:
@@ -98,7 +97,7 @@ def _use_device_clock(process: Process, inputs: Inputs) -> list[DevicePhase] | N
     """Replaces the host's phase shares, which give a device's work to whichever phase waits for it."""
     typical = inputs.steps.typical
     kinds = set(zip(typical["numbering"].tolist(), typical["flags"].tolist(), strict=True))
-    stored = inputs.folder.read_snapshot(timing.DEVICE_PHASES, list[timing.DevicePhases]) or []
+    stored = inputs.snapshot(timing.DEVICE_PHASES, list[timing.DevicePhases]) or []
     chosen = [group for group in stored if (group.numbering, group.flags) in kinds]
     phases_ns = {
         name: sum(group.phases_ns.get(name, 0) for group in chosen) for name in PhaseShare.__struct_fields__

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
-from envprof.analysis import merge
+from envprof.analysis import damage, merge
 from envprof.analysis.process import outline_process, summarise_process
 from envprof.messages import InputError
-from envprof.store.folder import Log, ProcessFolder, RunFolder, check_version
+from envprof.store.folder import ProcessFolder, RunFolder, check_version
 from envprof.summary.run import Process, Summary
 from envprof.tracefile.source import Progress
 
@@ -43,7 +44,7 @@ def summarise_runs(runs: Sequence[RunFolder], progress: Progress | None = None) 
     names: set[str | None] = set()
     for run in runs:
         found = _parts(run, progress, traces=True)
-        logs = filter(None, map(_read_log, found))
+        logs = filter(None, map(damage.read_log, found))
         its_names = {name for log in logs for name in (log.start.run_id, log.placement.launch) if name}
         if names and names.isdisjoint(its_names):
             raise InputError(f"{run.path} and {runs[0].path} are different runs; report one at a time")
@@ -78,18 +79,17 @@ def _parts(run: RunFolder, progress: Progress | None, traces: bool) -> dict[Proc
 
 def _process_summary(folder: ProcessFolder, progress: Progress | None, traces: bool) -> Summary | None:
     """What the process saved at its exit, or else what its files tell."""
-    with contextlib.suppress(InputError):
-        return read_summary(folder.summary)
-    if (log := _read_log(folder)) is None:
+    notes = []
+    if os.path.exists(folder.summary):
+        with contextlib.suppress(InputError):
+            if (saved := read_summary(folder.summary)).processes:
+                return saved
+        notes.append(damage.note(folder, folder.summary, "it was made again from the process's other files"))
+    if (log := damage.read_log(folder)) is None:
         return None
     try:
-        return summarise_process(folder, log, progress) if traces else outline_process(folder, log)
+        summary = summarise_process(folder, log, progress) if traces else outline_process(folder, log)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-
-
-def _read_log(folder: ProcessFolder) -> Log | None:
-    try:
-        return folder.read_log()
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    summary.processes[0].messages += notes
+    return summary

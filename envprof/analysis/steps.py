@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,20 @@ class StepTable:
                 return cls(rows, typical)
         later = rows[rows["flags"] & steps.FIRST == 0]
         return cls(rows, later if len(later) else rows)
+
+    def without_waits(self, waits_ns: Mapping[int, int]) -> StepTable:
+        """Takes time out of single steps, as far as they waited outside the model or for data."""
+        rows = self.rows.copy()
+        for position in np.flatnonzero(np.isin(rows["index"], list(waits_ns)) & (rows["count"] == 1)):
+            row = rows[position]
+            wait_ns = max(min(waits_ns[row["index"]], row["duration_ns"] - row["thread_cpu_ns"]), 0)
+            outside_ns = min(
+                max(row["duration_ns"] - sum(row[f"{phase}_ns"] for phase in PHASES), 0), wait_ns
+            )
+            in_data_ns = min(row["data_ns"], wait_ns - outside_ns)
+            row["duration_ns"] -= outside_ns + in_data_ns
+            row["data_ns"] -= in_data_ns
+        return StepTable.of(rows)
 
     def with_flags(self, flags: int) -> Rows:
         """The steps with exactly these flags."""

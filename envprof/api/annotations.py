@@ -12,6 +12,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from envprof.isolation import Isolated
+
 if TYPE_CHECKING:
     from envprof.capture.phases import ThreadClock
     from envprof.capture.recording import Recording
@@ -96,7 +98,8 @@ class Region:
             dispatch.each(functools.partial(_tell, "on_region_leave", self.name))
 
     def __call__(self, function: _F) -> _F:
-        from envprof.api.decorate import decorate
+        with Isolated():
+            from envprof.api.decorate import decorate
 
         return cast("_F", decorate(function, self))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from envprof.isolation import Isolated
 from envprof.messages import InputError, Message
 from envprof.schedule import Action, Cycles
 
@@ -22,9 +23,10 @@ def load(path: str | os.PathLike[str]) -> Summary:
 
     Raises ValueError, with the cause, if `path` holds none of these.
     """
-    from envprof.analysis.load import load_summary
+    with Isolated():
+        from envprof.analysis.load import load_summary
 
-    return load_summary([Path(path).expanduser()])
+        return load_summary([Path(path).expanduser()])
 
 
 def profile(on_result: Callable[[Summary], object] | None = None, **options: Any) -> Profile:
@@ -40,7 +42,8 @@ class Profile:
             raise InputError(f"on_result must be callable, not {type(on_result).__name__}")
         # Before the capture: with PROF_OPTIONS set, importing torch imports it too, and needs it whole.
         importlib.import_module("torch")
-        from envprof.api import session
+        with Isolated():
+            from envprof.api import session
 
         self.summary: Summary | None = None
         self.path: Path | None = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,10 @@ from envprof.capture.compat.dynamo import unseen
 from envprof.capture.profilers import user
 from envprof.capture.recording import Recording
 from envprof.ending import Ending
-from envprof.messages import Message, internal_error, printable
+from envprof.isolation import Isolated
+from envprof.messages import Message, free_threaded, internal_error, printable
 from envprof.options import Options, from_keywords
+from envprof.originals import time
 from envprof.report import brief
 from envprof.schedule import Action
 from envprof.summary.run import Summary
@@ -26,7 +27,8 @@ from envprof.summary.run import Summary
 def checked_options(values: dict[str, Any]) -> Options:
     if isinstance(kind := values.get("profiler"), type):
         values = {**values, "profiler": f"{kind.__module__}:{kind.__qualname__}"}
-    options = from_keywords(values, machine.detect_device)
+    with Isolated():
+        options = from_keywords(values, machine.detect_device)
     if user.is_named(options.profiler):
         user.find_class(options.profiler)
     return options
@@ -47,9 +49,14 @@ class Session:
     def __init__(self, options: Options, schedule: Callable[[int], Action] | None) -> None:
         self._recording: Recording | None = None
         self._said: list[Message] = []
-        if options.start and options.profiler != "passthrough":
+        if not options.start or options.profiler == "passthrough":
+            return
+        if refusal := free_threaded():
+            tell(refusal)
+        else:
             try:
-                self._start(options, schedule)
+                with lifecycle.own_time(), Isolated():
+                    self._start(options, schedule)
             except Exception as error:
                 tell(internal_error(error))
 
@@ -82,8 +89,9 @@ class Session:
             return None
         run, folder = recording.identity.run, recording.writer.folder
         try:
-            Ending(recording.identity, quiet=True, said=self._said).end_block(folder)
-            summary = read_summary(run.summary)
+            with lifecycle.own_time(), Isolated():
+                Ending(recording.identity, quiet=True, said=self._said).end_block(folder)
+                summary = read_summary(run.summary)
             if not recording.options.quiet:
                 _show(brief.render(summary, saved=str(run.report("html")), said=self._said))
             return summary, run.path

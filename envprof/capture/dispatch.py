@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from time import perf_counter_ns
 from typing import Any
 
 import torch
@@ -32,6 +31,7 @@ from envprof.capture.phases import (
 )
 from envprof.capture.recording import Recording, has_parameters
 from envprof.messages import Message
+from envprof.originals import perf_counter_ns
 
 Action = Callable[[Recording, ThreadClock], object]
 # The thread, the phase, the one before it, the phase's total so far, its subject, and who was told. For a
@@ -45,8 +45,13 @@ _WHOLE_STEP_GRAPH = Message(
     "steps are replays of a graph, whose phases cannot be told apart: all of a replay counts as forward.",
 )
 
+
+class _FreedOptimizer:
+    """Stands for one that the job has let go of since its last step."""
+
+
 recordings: tuple[Recording, ...] = ()
-start_at_first_hook: Callable[[], None] | None = None
+start_at_first_hook: Callable[[int | None, object], None] | None = None  # given the phase and its subject
 _stepped_in_backward: list[object] = []
 
 
@@ -71,7 +76,7 @@ def each(action: Action, *, also_failed: bool = False, starts: bool = False) -> 
     thread.busy = True
     try:
         if starts and start_at_first_hook:
-            start_at_first_hook()
+            start_at_first_hook(None, None)
         for recording in recordings:
             if also_failed or not recording.failed:
                 try:
@@ -93,10 +98,10 @@ def enter(phase: int, subject: object) -> _Token | None:
         if thread.cruise:
             _stop_cruising()
         if start_at_first_hook:
-            start_at_first_hook()
+            start_at_first_hook(phase, subject)
         active = recordings
         if not active:
-            return None
+            return _enter_unrecorded(thread, phase, subject)
         if phase == FORWARD:
             if thread.phase in _HIDES_MODULES:
                 return _enter_nested_module(thread, subject, active)
@@ -150,6 +155,7 @@ def leave(token: _Token, returned: bool) -> None:
             _stop_cruising()
             before_ns, active = before_ns.total_on_entering(phase), recordings
             thread.backward_depth += phase == BACKWARD  # the short way does not count it
+        active = active or recordings  # a child may have begun to record during this call
         if phase == _NESTED_MODULE:
             _leave_nested_module(subject, active)
             return
@@ -193,6 +199,13 @@ def leave(token: _Token, returned: bool) -> None:
     finally:
         thread.busy = False
         set_eval_frame(compiler)
+
+
+def _enter_unrecorded(thread: ThreadClock, phase: int, subject: object) -> _Token | None:
+    """A child that waits to record has to tell a model's call from the module calls inside it."""
+    if start_at_first_hook is None or phase != FORWARD or thread.phase != OTHER:
+        return None
+    return thread, phase, thread.switch(phase, perf_counter_ns()), thread.totals_ns[phase], subject, ()
 
 
 def _stop_cruising() -> None:
@@ -267,8 +280,11 @@ def count_compiled_step() -> None:
 
 
 def _take_compiled_step(thread: ThreadClock) -> object:
-    stepped, compiled_step.optimizer = compiled_step.optimizer, None
-    if stepped is None or thread.graph is None:
+    reference, compiled_step.optimizer = compiled_step.optimizer, None
+    if reference is None:
+        return None
+    stepped = reference() or _FreedOptimizer()
+    if thread.graph is None:
         return stepped
     thread.graph.add_optimizer(stepped)
     return None

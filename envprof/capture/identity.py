@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import platform
 import re
-import socket
 import sys
-import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
-import psutil
 import torch
 
 from envprof.capture import launchers
 from envprof.capture.compat import machine
 from envprof.options import Options
 from envprof.options.runconfig import Entry
-from envprof.store import index, records, rounds
+from envprof.originals import open, os, time
+from envprof.store import files, index, records, rounds, system
 from envprof.store.folder import ProcessFolder, RunFolder
 from envprof.version import __version__
+
+_PYTHON = platform.python_version()
 
 
 class Lineage(msgspec.Struct, kw_only=True):
@@ -34,6 +34,7 @@ class Lineage(msgspec.Struct, kw_only=True):
     has_attempt: bool
     named: bool
     seeks_group: bool
+    reporter: tuple[int, float] | None = None  # as in `Identity`
 
 
 @dataclass
@@ -48,13 +49,22 @@ class Identity:
     seeks_group: bool = False  # no launcher named its peers; `init_process_group` still may
     stays: bool = False  # in its run, wherever those peers are
     with_parent: bool = False  # it is in its parent's run
-    parent_reports: bool = False  # and the parent outlives it
+    parent_reports: bool = False  # and the parent should outlive it
+    reporter: tuple[int, float] | None = None  # the id and creation time of that parent, or of its reporter
     has_attempt: bool = False
     may_restart: bool = False  # a crash will be followed by another attempt
     grouped: bool = False  # it has been in a process group, so all of its peers have started
     seat: rounds.Seat | None = None
     _group: tuple[launchers.Launch, int] | None = None
     _next_beat_s: float = 0.0
+
+    def __post_init__(self) -> None:
+        """Asks now what the writing thread could ask only through calls that the job may have patched."""
+        system.created_s()
+        self._platform = {"system": platform.system(), "machine": platform.machine()}
+        self._index: Path | None = None
+        with contextlib.suppress(RuntimeError):  # there is no home folder
+            self._index = index.folder()
 
     @property
     def run_id(self) -> str:
@@ -70,6 +80,7 @@ class Identity:
             has_attempt=self.has_attempt,
             named=self.named,
             seeks_group=self.seeks_group,
+            reporter=self.reporter if self.parent_reports else (os.getpid(), system.created_s()),
         )
         return {
             "run_id": self.run_id,
@@ -77,6 +88,10 @@ class Identity:
             "parent_run_id": self.parent_run_id,
             "lineage": msgspec.to_builtins(lineage),
         }
+
+    def is_orphan(self) -> bool:
+        """Whether the process that was to write the report has ended first, as a daemon's parent does."""
+        return self.parent_reports and self.reporter is not None and not system.is_alive(*self.reporter)
 
     def refresh_placement(self) -> records.Placement | None:
         """The placement, if `init_process_group` has changed it. It touches no storage."""
@@ -126,20 +141,20 @@ class Identity:
             run_id=self.run_id,
             parent_run_id=self.parent_run_id,
             script=script_name(),
-            host=socket.gethostname(),
+            host=system.host_name(),
             pid=os.getpid(),
-            created_s=psutil.Process().create_time(),
+            created_s=system.created_s(),
             started_us=self.started_ns // 1000,
             device=options.device,
             options=options.resolved(),
             versions={
                 "envprof": __version__,
-                "python": platform.python_version(),
+                "python": _PYTHON,
                 "torch": str(torch.__version__),
                 "cuda": torch.version.cuda,
                 "rocm": torch.version.hip,
             },
-            hardware=_hardware(),
+            hardware=self._platform | _hardware(),
         )
         folder.append(start)
         folder.append(self.placement)
@@ -167,7 +182,7 @@ class Identity:
         if self.run != before:
             if self.parent_reports:
                 with contextlib.suppress(OSError):  # the parent may have recorded nothing
-                    before.continued.write_text(self.run_id + "\n")
+                    files.write(before.continued, os.fsencode(self.run_id + "\n"))
             self.with_parent = self.parent_reports = False
 
     def _settle(
@@ -179,13 +194,13 @@ class Identity:
 
     def _folder_name(self) -> str:
         prefix = "" if self.placement.rank is None else f"rank{self.placement.rank}-"
-        return f"{prefix}{file_safe(socket.gethostname())}-{os.getpid()}"
+        return f"{prefix}{file_safe(system.host_name())}-{os.getpid()}"
 
     def _list_run(self) -> None:
         """One rank on each disk does it for all."""
-        if self.seat is None or self.seat.round.founded or not self.placement.rank:
-            with contextlib.suppress(OSError, RuntimeError):  # no home folder, or a read-only one
-                index.add(self.run.path, self.run_id, script_name(), self.started_ns // 1000)
+        if self._index and (self.seat is None or self.seat.round.founded or not self.placement.rank):
+            with contextlib.suppress(OSError):  # the home folder may be read-only
+                index.add(self.run.path, self.run_id, script_name(), self.started_ns // 1000, self._index)
 
 
 def script_name() -> str:
@@ -212,9 +227,7 @@ def _hardware() -> dict[str, object]:
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as info:
         cpu = next((line.partition(":")[2].strip() for line in info if line.startswith("model name")), None)
     return {
-        "system": platform.system(),
-        "machine": platform.machine(),
         "cpu": cpu,
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-        "memory_bytes": psutil.virtual_memory().total,
+        "memory_bytes": system.memory_bytes()[0],
     }

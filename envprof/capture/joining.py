@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import socket
-import time
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +13,8 @@ from envprof.capture.launchers import Launch, digest
 from envprof.messages import Message
 from envprof.options import Options
 from envprof.options.runconfig import Entry
-from envprof.store import records, rounds
+from envprof.originals import os, time
+from envprof.store import records, rounds, system
 from envprof.store.folder import RunFolder
 
 # child: of multiprocessing. block: `envprof.profile()`.
@@ -40,7 +38,7 @@ def identify(
         placement=records.Placement(),
         url=where.url,
         named=options.run_id is not None,
-        family=digest(socket.gethostname(), os.getpid(), started_ns),
+        family=digest(system.host_name(), os.getpid(), started_ns),
         seeks_group=role != "block",
     )
     if launch:
@@ -74,7 +72,7 @@ def _join_parent(who: Identity, parent: Entry, lineage: Lineage, *, reports: boo
     who.parent_run_id = parent.get("parent_run_id")
     who.family, who.named, who.placement.attempt = lineage.family, lineage.named, lineage.attempt
     who.with_parent, who.parent_reports, who.seeks_group = True, reports, lineage.seeks_group
-    who.has_attempt = lineage.has_attempt
+    who.has_attempt, who.reporter = lineage.has_attempt, lineage.reporter
 
 
 def _join_launch(who: Identity, launch: Launch, starter: Entry, role: Role) -> None:
@@ -112,7 +110,7 @@ def _join_ray_job(who: Identity, parent: Entry, lineage: Lineage | None) -> None
         who.seeks_group = True
         return
     who.family, who.parent_run_id = job.key, None
-    seat = f"{file_safe(socket.gethostname())}-{os.getpid()}-{who.started_ns}"
+    seat = f"{file_safe(system.host_name())}-{os.getpid()}-{who.started_ns}"
     claim = rounds.Claim(job.key, seat, who.started_ns, unique=True)
     who.take_seat(claim, None, series=None if who.named else job.name)
 

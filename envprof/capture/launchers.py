@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import ipaddress
-import os
 import re
-import socket
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
+from envprof.originals import os
+from envprof.store import system
 from envprof.store.rounds import Agent
 
 Environ = Mapping[str, str]
@@ -53,7 +53,7 @@ def digest(*parts: object, chars: int = 16) -> str:
 def meeting(host: str | None, port: object, world_size: int) -> Launch:
     """The launch whose ranks meet at an address. `host` is None for a file, and `port` is then its path."""
     alone = host is None or _is_loopback(host)
-    where = socket.gethostname() if host and alone else host
+    where = system.host_name() if host and alone else host
     label = digest(where, str(port), chars=6)
     return Launch(None, world_size, digest(where, str(port), world_size), label, alone=alone)
 
@@ -112,7 +112,7 @@ def _torchrun(environ: Environ) -> Launch | None:
     logs, found, _ = environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition(f"{os.sep}attempt_")
     agent = None
     if found:
-        agent = Agent(digest(socket.gethostname(), logs), _number(environ, "GROUP_RANK") or 0, restarts)
+        agent = Agent(digest(system.host_name(), logs), _number(environ, "GROUP_RANK") or 0, restarts)
     label = run_id
     if run_id in ("none", ""):  # the port can change with a restart, so it stays out of the name
         step = _slurm(environ)
@@ -152,7 +152,7 @@ def _pmi(environ: Environ) -> Launch | None:
     # Hydra gives its ranks no id, so the batch job's has to do.
     names = ("PMIX_NAMESPACE", "PMI_JOBID", "PALS_APID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
     # One node's ranks are children of one proxy.
-    proxy = (socket.gethostname(), os.getppid()) if _number(environ, "MPI_LOCALNRANKS") == (size or -1) else 0
+    proxy = (system.host_name(), os.getppid()) if _number(environ, "MPI_LOCALNRANKS") == (size or -1) else 0
     key = digest(*map(environ.get, names), size, proxy)
     return Launch(rank, size, key, f"mpi-{key[:6]}")
 
@@ -173,7 +173,7 @@ def _kubernetes(environ: Environ) -> Launch | None:
     """An Indexed Job's pod has the host name <job>-<index>, and is not told how many there are."""
     if (rank := _number(environ, "JOB_COMPLETION_INDEX")) is None:
         return None
-    host = environ.get("HOSTNAME") or socket.gethostname()
+    host = environ.get("HOSTNAME") or system.host_name()
     job, _, index = host.partition(".")[0].rpartition("-")
     size = _number(environ, "WORLD_SIZE")
     if not job or index != str(rank):

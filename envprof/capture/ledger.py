@@ -6,10 +6,10 @@ import collections
 import statistics
 from collections.abc import Callable
 from operator import sub
-from time import perf_counter_ns, process_time_ns, thread_time_ns
 from typing import NamedTuple
 
 from envprof.capture.phases import DATA, OPTIMIZER, OWN, ThreadClock, current
+from envprof.originals import perf_counter_ns, process_time_ns, thread_time_ns
 from envprof.store import steps
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from envprof.capture import dispatch, phases
-from envprof.capture.compat import hooks, interpreter
+from envprof.capture import children, dispatch, phases
+from envprof.capture.compat import hooks, interpreter, signals
 from envprof.capture.compat.dynamo import unseen
 from envprof.capture.compat.patches import Patches
 from envprof.capture.identity import Identity
 from envprof.capture.phases import ThreadClock
 from envprof.capture.recording import Recording
 from envprof.options import Options
+from envprof.originals import os, perf_counter_ns
 from envprof.schedule import Action
 from envprof.store.records import EndStatus
 
@@ -21,6 +22,7 @@ _FORK_WAIT_S = 0.25
 
 after_fork_in_child: list[Callable[[], None]] = []
 _patches: Patches | None = None
+_interrupts: list[BaseException] = []
 
 
 def install_hooks() -> None:
@@ -42,14 +44,32 @@ def start(options: Options, identity: Identity, schedule: Callable[[int], Action
     return recording
 
 
+def count_model_call(recording: Recording, model: object) -> None:
+    _apply(recording, lambda found, thread: found.step_event(thread, found.rule.model_called, model, True))
+
+
 def finish(recording: Recording, status: EndStatus, error: BaseException | None = None) -> None:
-    dispatch.count_compiled_step()
     try:
-        _apply(recording, lambda recording, thread: recording.finish(thread, status, error))
+        with signals.held_back():
+            dispatch.count_compiled_step()
+            _apply(recording, lambda recording, thread: recording.finish(thread, status, error))
     finally:
         _set_recordings(tuple(other for other in dispatch.recordings if other is not recording))
         if dispatch.recordings and (windows := dispatch.recordings[-1].windows):
             windows.paused = False
+
+
+@contextlib.contextmanager
+def own_time() -> Iterator[None]:
+    """Keeps the start or end of one recording out of the steps of the others."""
+    for recording in dispatch.recordings:
+        recording.cruising.stop()
+    thread = phases.current.thread
+    previous = thread.switch(phases.OWN, perf_counter_ns())
+    try:
+        yield
+    finally:
+        thread.switch(previous, perf_counter_ns())
 
 
 def _set_recordings(recordings: tuple[Recording, ...]) -> None:
@@ -84,10 +104,25 @@ def _before_fork() -> None:
     def pause(recording: Recording, thread: ThreadClock) -> None:
         if not (recording.recorder and recording.recorder.survives_fork):
             recording.interrupt_window(thread)
-        recording.ticker.stop(_FORK_WAIT_S)
-        recording.writer.background.stop(_FORK_WAIT_S)
+        with recording.own_time(thread):
+            recording.ticker.stop(_FORK_WAIT_S)
+            recording.writer.background.stop(_FORK_WAIT_S)
 
-    dispatch.each(pause, also_failed=True)
+    _in_fork_hook(pause)
+
+
+def _in_fork_hook(action: dispatch.Action) -> None:
+    """Python discards what such a hook raises, so an interrupt is kept until the fork has returned."""
+    try:
+        with signals.held_back():
+            dispatch.each(action, also_failed=True)
+    except BaseException as interrupt:
+        _interrupts.append(interrupt)
+
+
+def _raise_interrupt() -> None:
+    if _interrupts:
+        raise _interrupts.pop()
 
 
 def _start_threads(recording: Recording, _: ThreadClock) -> None:
@@ -96,6 +131,7 @@ def _start_threads(recording: Recording, _: ThreadClock) -> None:
 
 
 _restart = interpreter.AfterFork(lambda: dispatch.each(_start_threads, also_failed=True))
+_interrupt_job = interpreter.AfterFork(_raise_interrupt, always_waits=True)
 
 
 @unseen
@@ -104,8 +140,10 @@ def _resume() -> None:
         if recording.windows and recording.windows.attention:
             recording.poll(thread)
 
-    dispatch.each(resume, also_failed=True)
+    _in_fork_hook(resume)
     _restart.request()
+    if _interrupts:
+        _interrupt_job.request()
 
 
 @unseen
@@ -119,10 +157,13 @@ def _forget_parent() -> None:
             recording.windows.discard()
         recording.close_observers()
 
+    since_ns = perf_counter_ns()
     for recording in dispatch.recordings:
         _apply(recording, drop)
     dispatch.recordings = ()
+    _interrupts.clear()
     dispatch.main_thread_poll.pending = False
     phases.forget_parent()
     for callback in after_fork_in_child:
         callback()
+    children.add_own_time(perf_counter_ns() - since_ns)

@@ -71,6 +71,9 @@ class Observer:
     def window_opened(self, name: str, kind: WindowKind) -> None:
         pass
 
+    def window_tick(self) -> None:
+        """Every 10 ms while a window is open, on the sampling thread."""
+
     def window_closing(self) -> None:
         pass
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ import platformdirs
 from envprof import urls
 from envprof.capture.launchers import digest
 from envprof.messages import Message
+from envprof.originals import os
 
 
 @dataclass(frozen=True)

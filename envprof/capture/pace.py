@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from time import perf_counter_ns
-
 from envprof.capture.ledger import Mark
+from envprof.originals import perf_counter_ns
 
 EARLY_STEPS = 300
 _EARLY_NS = 10_000_000_000

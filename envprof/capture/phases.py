@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _thread
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from envprof.originals import main_thread_id, threads
 
 if TYPE_CHECKING:
     from envprof.capture.cruise import Cruise
@@ -73,7 +73,7 @@ class _Ending:
     def __init__(self, callback: Callable[[], None]) -> None:
         self._thread, self._callback = current.thread, callback
 
-    def __del__(self, get_ident: Callable[[], int] = threading.get_ident) -> None:
+    def __del__(self, get_ident: Callable[[], int] = threads.get_ident) -> None:
         if self._thread.ident == get_ident():  # else the process is ending, or has forked
             current.thread = self._thread
             self._callback()
@@ -85,8 +85,8 @@ def at_end_of_thread(callback: Callable[[], None]) -> None:
 
 
 def _new_clock(local: _Current) -> None:
-    ident = threading.get_ident()
-    if ident == threading.main_thread().ident and not main.ident:  # not again in a forked child
+    ident = threads.get_ident()
+    if ident == main_thread_id() and not main.ident:  # not again in a forked child
         local.thread, main.ident = main, ident
         _held_by_main.acquire()
     else:
@@ -100,7 +100,7 @@ def forget_parent() -> None:
     _new_clock(current)
 
 
-class _Current(threading.local):
+class _Current(threads._local):
     thread: ThreadClock
     ending: _Ending | None = None
     __init__ = _new_clock
@@ -108,6 +108,6 @@ class _Current(threading.local):
 
 # `main if is_main() else current.thread` is `current.thread`. It is quicker with cold caches.
 main: ThreadClock = ThreadClock(0)
-_held_by_main: Any = _thread.RLock()
+_held_by_main: Any = threads.RLock()
 is_main: Callable[[], bool] = getattr(_held_by_main, "_is_owned", bool)
 current: _Current = _Current()

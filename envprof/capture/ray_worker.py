@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 
 from envprof.capture.compat.patches import Patches
 from envprof.capture.launchers import digest
+from envprof.originals import os
 
 _FIRST_JOB = "01000000"
 

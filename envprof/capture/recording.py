@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from envprof.capture import phases
 from envprof.capture.background import Background
-from envprof.capture.compat import interpreter
+from envprof.capture.compat import interpreter, signals
 from envprof.capture.cruising import Cruising
 from envprof.capture.identity import Identity
 from envprof.capture.ledger import StepLedger
@@ -26,6 +24,7 @@ from envprof.capture.windows import Part, Windows
 from envprof.capture.writer import Writer, check_backlog
 from envprof.messages import Message, internal_error, say
 from envprof.options import Options
+from envprof.originals import threads, time
 from envprof.schedule import Action, schedule
 from envprof.store import records, steps
 
@@ -57,7 +56,7 @@ class Recording:
         self.missed_operators = False  # the startup window closed for a thread and has not resumed
         self._started_ns = time.perf_counter_ns() - (time.time_ns() - identity.started_ns)
         self._ask_main_thread = ask_main_thread
-        self._lock = threading.RLock()
+        self._lock = threads.RLock()
         self._told: set[Message] = set()
         self._next_tick_s = 0.0
         self.visits: list[int] = []  # to phases, as `phases.VISIT_SHIFT` describes
@@ -83,6 +82,7 @@ class Recording:
         self.counting_steps = [found for found in stepping if not found.skips_steps]
         self._on_every_step = listeners(self.counting_steps, "step_began")
         self._on_tick = listeners(self.observers, "tick")
+        self._on_window_tick = listeners(self.observers, "window_tick")
         self.on_module_enter = listeners(self.observers, "module_entered")
         self.on_module_leave = listeners(self.observers, "module_left")
         self.on_region_enter = listeners(self.observers, "region_entered")
@@ -143,6 +143,15 @@ class Recording:
 
     def step_event(self, thread: ThreadClock, event: Callable[..., None], *args: object) -> None:
         """Tells the step rule of `event`, and follows it to the next step if it ends one."""
+        if self.windows and self.windows.part:  # an interrupt must not come between the step and its window
+            with signals.held_back():
+                self._follow_step_rule(thread, event, args)
+        else:
+            self._follow_step_rule(thread, event, args)
+
+    def _follow_step_rule(
+        self, thread: ThreadClock, event: Callable[..., None], args: tuple[object, ...]
+    ) -> None:
         self.cruising.stop()
         with self._lock:
             event(*args)
@@ -270,7 +279,7 @@ class Recording:
         """Waits for another thread to close its window. The lock must not be held."""
         assert self.windows
         part = self.windows.part
-        if part is None or part.orphaned or part.thread == threading.get_ident():
+        if part is None or part.orphaned or part.thread == threads.get_ident():
             return part is None
         started_s = time.monotonic()
         with interpreter.waking_main_thread() as wake:
@@ -290,16 +299,22 @@ class Recording:
 
     @contextlib.contextmanager
     def own_work(self, thread: ThreadClock) -> Iterator[None]:
+        with self.own_time(thread), self._lock:
+            yield
+
+    @contextlib.contextmanager
+    def own_time(self, thread: ThreadClock) -> Iterator[None]:
+        """envprof's time on a thread of the job's. The job's signal handlers wait until it ends."""
         self.cruising.stop()
-        started_ns = time.perf_counter_ns()
-        previous = thread.switch(OWN, started_ns)
-        try:
-            with self._lock:
+        with signals.held_back():
+            started_ns = time.perf_counter_ns()
+            previous = thread.switch(OWN, started_ns)
+            try:
                 yield
-        finally:
-            now_ns = time.perf_counter_ns()
-            thread.switch(previous, now_ns)
-            self.saving_ns += now_ns - started_ns
+            finally:
+                now_ns = time.perf_counter_ns()
+                thread.switch(previous, now_ns)
+                self.saving_ns += (now_ns - started_ns) * (previous != OWN)
 
     def _take_rows(self) -> bytes:
         self.cruising.catch_up()
@@ -336,6 +351,8 @@ class Recording:
             self._ask_owner(part)
         elif windows.resumes_anywhere:
             self._ask_main_thread()
+        for tick in self._on_window_tick if windows.part else ():
+            tick()
         if not self.writer.active and windows.part and self.recorder and self.recorder.has_events():
             self.writer.activate()
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import multiprocessing
 import sys
-import threading
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from types import FrameType
 
 from envprof.capture.compat import machine
+from envprof.originals import main_thread_id
 
 # Programs that import torch only to start or serve the job's own processes.
 _HELPER_PROGRAMS = (
@@ -42,7 +42,7 @@ def is_still_starting() -> bool:
 
 def watch_child_outcome() -> Callable[[], bool]:
     """Called inside a multiprocessing child. The result tells its finalizers whether it raised."""
-    frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
+    frame: FrameType | None = sys._current_frames().get(main_thread_id())
     while frame and frame.f_code is not BaseProcess._bootstrap.__code__:  # type: ignore[attr-defined]
         frame = frame.f_back
 

@@ -6,11 +6,8 @@ to the handler that it found, as Lightning's does, finds what it would without e
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
-import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,13 +16,13 @@ from envprof.capture.background import Background
 from envprof.capture.compat import interpreter, ranges
 from envprof.capture.compat.dynamo import unseen
 from envprof.capture.compat.patches import Patches
+from envprof.capture.compat.signals import get_handler, set_handler
+from envprof.originals import main_thread_id, os, threads, time
 
 _PATIENCE_S = 5.0  # for a backward pass to end, after which the open window is given up
 _RETRY_S = 0.005
 
 _native: Any = sys.modules["_signal"]
-_set_handler = _native.signal
-_get_handler = _native.getsignal
 
 
 class SaveOnSigterm:
@@ -38,19 +35,19 @@ class SaveOnSigterm:
         self._retry = interpreter.MainThreadCall(self._save_and_die)
         self._patches = Patches()
         self._patches.set(_native, "signal", self._signal)
-        self._patches.set(_native, "getsignal", lambda number: self._disguise(_get_handler(number)))
-        if _get_handler(signal.SIGTERM) == _native.SIG_DFL:
-            _set_handler(signal.SIGTERM, self._handler)
+        self._patches.set(_native, "getsignal", lambda number: self._disguise(get_handler(number)))
+        if get_handler(signal.SIGTERM) == _native.SIG_DFL:
+            set_handler(signal.SIGTERM, self._handler)
 
     def remove(self) -> None:
         self._patches.undo()
-        on_main = threading.current_thread() is threading.main_thread()
-        if on_main and _get_handler(signal.SIGTERM) is self._handler:
-            _set_handler(signal.SIGTERM, _native.SIG_DFL)
+        on_main = threads.get_ident() == main_thread_id()
+        if on_main and get_handler(signal.SIGTERM) is self._handler:
+            set_handler(signal.SIGTERM, _native.SIG_DFL)
 
     def die_if_signalled(self) -> None:
         if self._deadline_s is not None:
-            _set_handler(signal.SIGTERM, _native.SIG_DFL)
+            set_handler(signal.SIGTERM, _native.SIG_DFL)
             os.kill(os.getpid(), signal.SIGTERM)
 
     def _disguise(self, handler: object) -> object:
@@ -59,7 +56,7 @@ class SaveOnSigterm:
     def _signal(self, number: int, handler: object) -> object:
         if number == signal.SIGTERM and handler == _native.SIG_DFL:
             handler = self._handler
-        return self._disguise(_set_handler(number, handler))
+        return self._disguise(set_handler(number, handler))
 
     @unseen
     def _handle(self, number: int, frame: object) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 
+from envprof.originals import time
 from envprof.store.folder import ProcessFolder
 
 _LONGEST_GAP_S = 30.0

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-import os
 import site
 import sys
 
 import torch
+
+from envprof.originals import os
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 

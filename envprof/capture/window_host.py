@@ -12,6 +12,7 @@ from envprof.capture.observer import listeners
 from envprof.capture.profilers.base import Capture
 from envprof.capture.windows import Part
 from envprof.messages import Message
+from envprof.originals import main_thread_id, threads
 from envprof.store import records, steps
 from envprof.store.folder import ProcessFolder
 
@@ -24,17 +25,18 @@ _SAVE_WAIT_S = 0.25
 
 class WindowHost:
     def __init__(self, recording: Recording, thread_ending: Callable[[], None]) -> None:
-        self.main_thread = threading.main_thread().ident or 0
+        self.main_thread = main_thread_id()
         self.owner: phases.ThreadClock | None = None  # of the open window
         self._recording = recording
         self._thread_ending = thread_ending
 
     def thread(self) -> int:
-        return threading.get_ident()
+        return threads.get_ident()
 
     def thread_name(self) -> str:
         me = self.thread()
-        return next((thread.name for thread in threading.enumerate() if thread.ident == me), str(me))
+        unlisted = "MainThread" if me == self.main_thread else str(me)
+        return next((found.name for found in threading.enumerate() if found.ident == me), unlisted)
 
     def can_switch(self) -> bool:
         return not ranges.in_backward() and not machine.capturing_graph(self._recording.options.device)

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from envprof.capture.plan import WHOLE_PROCESS, Wanted
 from envprof.capture.profilers.base import Capture, Recorder
+from envprof.isolation import Unpatched
 from envprof.messages import Message
 
 STARTUP_EVENTS = 50_000
@@ -179,7 +180,7 @@ class Windows:
             self._wanted = None  # it has seen all that it was meant to
         self.release()
         self.interrupt()
-        if self._unsaved:  # Ctrl-C arrived while it was being saved
+        if self._unsaved:  # a second Ctrl-C arrived while it was being saved
             self._save(self._unsaved)
 
     def give_way(self) -> None:
@@ -297,7 +298,8 @@ class Windows:
         self._save(part)
 
     def _save(self, part: Part) -> None:
-        capture = self._recorder.collect(self._host.trace_metadata(), self._room_bytes)
+        with Unpatched():
+            capture = self._recorder.collect(self._host.trace_metadata(), self._room_bytes)
         self._unsaved = None
         if capture.range_left_open:
             self._wait_for_native_range(part)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import collections
 import errno
-import threading
-import time
 from collections.abc import Callable
 
 import numpy as np
 
 from envprof.capture.background import Background
+from envprof.originals import threads, time
 from envprof.store import records, steps
 from envprof.store.folder import ProcessFolder
 
@@ -49,7 +48,7 @@ class Writer:
         self._take_rows = take_rows
         self._on_error = on_error
         self._jobs: collections.deque[Job] = collections.deque()
-        self._lock = threading.Lock()
+        self._lock = threads.allocate_lock()
         self._ended = False
         self._next_beat_s = 0.0
         self._started_s = time.monotonic()
@@ -65,7 +64,7 @@ class Writer:
 
     def submit(self, job: Job, wait_s: float = 0.0) -> None:
         """Waits up to `wait_s` for the job, so that on healthy storage a kill cannot lose it."""
-        done = threading.Lock()
+        done = threads.allocate_lock()
         done.acquire()
         self._jobs.append(job)
         self._jobs.append(lambda _: done.release())

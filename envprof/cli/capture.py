@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from envprof import units
+from envprof.analysis import damage
 from envprof.analysis.load import find_run, newest_run
 from envprof.analysis.process import status
 from envprof.messages import InputError, printable
@@ -121,7 +122,7 @@ def _result(each: _Asked, name: str, request: live.Request, *, overdue: bool) ->
     """None if the process may yet record the window, or the rest of it."""
     folder = each.folder
     if each.answer is None:
-        each.answer = (folder.read_snapshot(live.ANSWERS, dict[str, live.Answer]) or {}).get(name)
+        each.answer = (damage.read_snapshot(folder, live.ANSWERS, dict[str, live.Answer], []) or {}).get(name)
     answer, before = each.answer, each.log
     if answer and not answer.window:
         return f"cannot record: {answer.refusal}" if answer.refusal else "left out by the option `ranks`"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import envprof
 from envprof.cli import activation
-from envprof.messages import printable
+from envprof.messages import free_threaded, printable
 from envprof.options import Options, resolve, strict
 from envprof.selftest import checks
 from envprof.selftest.checks import Check
@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _checks() -> Iterator[Check]:
     yield from _activation()
+    if refusal := free_threaded():
+        yield Check("problem", "python", f"{refusal.text} [{refusal.id}]")
     torch_check = _torch()
     yield torch_check
     usable = torch_check.verdict == "ok"

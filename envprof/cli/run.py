@@ -7,6 +7,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 
 from envprof.cli import activation
@@ -42,10 +43,18 @@ def run(args: argparse.Namespace) -> int:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
     try:
+        if sys.platform == "win32":  # there exec starts the command and ends this process at once
+            return _wait_for(command, environ)
         os.execvpe(command[0], command, environ)
     except OSError as error:
         hint = "; put python before a script's name" if command[0].endswith(".py") else ""
         raise InputError(f"cannot run {excerpt(command[0])}: {error.strerror}{hint}") from None
+
+
+def _wait_for(command: list[str], environ: dict[str, str]) -> int:
+    with subprocess.Popen(command, env=environ) as job:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the console sends Ctrl-C to the job too
+        return job.wait()
 
 
 def _inherited() -> dict[str, object]:

@@ -10,6 +10,7 @@ PROBES = "probes"
 LOADERS = "loader-use"
 RECOMPILES = "recompiles"
 MACHINE = "machine"
+CHILDREN_COST = "children-cost"  # pairs of a step and what envprof cost forked children in it, in nanoseconds
 
 
 class LineTime(Struct, array_like=True):

@@ -1,12 +1,41 @@
-"""Writes that leave a file whole, whenever the process dies or the disk fills."""
+"""Files, through calls that the job cannot have patched, as it can `pathlib`'s.
+
+Writes leave a file whole, whenever the process dies or the disk fills.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import os
 from pathlib import Path
 
+from envprof.originals import open, os
+
 _APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+
+def exists(path: Path | str) -> bool:
+    return os.access(path, os.F_OK)
+
+
+def read(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def write(path: Path, data: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(data)
+
+
+def make_folder(path: Path, *, parents: bool = False) -> bool:
+    """False if it was there already."""
+    if parents and not exists(path.parent):
+        make_folder(path.parent, parents=True)
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        return False
+    return True
 
 
 def _scratch_beside(path: Path) -> Path:
@@ -16,21 +45,21 @@ def _scratch_beside(path: Path) -> Path:
 def write_atomically(path: Path, data: bytes) -> None:
     scratch = _scratch_beside(path)
     try:
-        scratch.write_bytes(data)
+        write(scratch, data)
         os.replace(scratch, path)
     except OSError as error:
         with contextlib.suppress(OSError):
-            scratch.unlink()
+            os.unlink(scratch)
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def link_atomically(path: Path, target: str) -> None:
     scratch = _scratch_beside(path)
-    scratch.symlink_to(target, target_is_directory=True)
+    os.symlink(target, scratch, target_is_directory=True)
     try:
         os.replace(scratch, path)
     except OSError:
-        scratch.unlink()
+        os.unlink(scratch)
         raise
 
 

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import functools
 import itertools
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from envprof.messages import InputError
+from envprof.originals import os
 from envprof.store import files, records
 from envprof.summary.run import FORMAT_VERSION
 
@@ -31,6 +31,7 @@ class Log:
     notes: list[records.Note] = field(default_factory=list)
     windows: list[records.WindowSaved] = field(default_factory=list)
     end: records.End | None = None
+    is_damaged: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,21 +62,22 @@ class RunFolder:
 
     def add_process(self, name: str) -> ProcessFolder:
         """Makes a folder that no other process has, even one with the same name."""
-        (self.path / "processes").mkdir(parents=True, exist_ok=True)
+        files.make_folder(self.path / "processes", parents=True)
         for number in itertools.count(1):
             folder = ProcessFolder(self, name if number == 1 else f"{name}.{number}")
-            with contextlib.suppress(FileExistsError):
-                folder.path.mkdir()
+            if files.make_folder(folder.path):
                 break
         self._mark_latest()
         return folder
 
     def _mark_latest(self) -> None:
         link = self.path.parent / LATEST
-        with contextlib.suppress(OSError):  # some file systems have no links
+        with contextlib.suppress(OSError):
             # A thousand ranks can read a link at once, but would queue to replace it.
-            if not link.is_symlink() or os.readlink(link) != self.path.name:
-                files.link_atomically(link, self.path.name)
+            if os.readlink(link) == self.path.name:
+                return
+        with contextlib.suppress(OSError):  # some file systems have no links
+            files.link_atomically(link, self.path.name)
 
 
 @dataclass(frozen=True)
@@ -120,18 +122,18 @@ class ProcessFolder:
         """Into another run of the same output folder. The last process to go takes the old run away."""
         traces, moved = self._traces(), run.add_process(self.name)
         if moved.name != self.name:  # its log names its traces
-            moved.path.rmdir()
+            os.rmdir(moved.path)
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(run.process(self.name).path))
         for trace in traces:
             target = run.path / trace.relative_to(self.run.path)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            trace.rename(target)
-        self.path.rename(moved.path)
+            files.make_folder(target.parent, parents=True)
+            os.rename(trace, target)
+        os.rename(self.path, moved.path)
         for folder in (*(trace.parent for trace in traces), self.run.path / "traces", self.path.parent):
             with contextlib.suppress(OSError):
-                folder.rmdir()
+                os.rmdir(folder)
         with contextlib.suppress(OSError):
-            self.run.path.rmdir()
+            os.rmdir(self.run.path)
         return moved
 
     def append(self, record: records.Record) -> None:
@@ -152,7 +154,7 @@ class ProcessFolder:
     def _write_below(self, relative_path: str, data: bytes) -> str:
         # One level at a time, so that a run folder that was deleted stays deleted.
         for folder in reversed(Path(relative_path).parents[:-1]):
-            (self.run.path / folder).mkdir(exist_ok=True)
+            files.make_folder(self.run.path / folder)
         files.write_atomically(self.run.path / relative_path, data)
         return relative_path
 
@@ -166,16 +168,18 @@ class ProcessFolder:
             return msgspec.json.decode(path.read_bytes(), type=kind)
         except FileNotFoundError:
             return None
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(f"{path} is damaged: {error}") from None
 
-    def read_log(self) -> Log | None:
-        """None while the first record is not there yet. A torn or unknown line is passed over."""
-        log = None
-        for line in self.log.read_bytes().splitlines():
+    def read_log(self, if_no_start: records.Start | None = None) -> Log | None:
+        """None without a first record, unless one is given. A torn or unknown line is passed over."""
+        log = Log(if_no_start) if if_no_start else None
+        for line in files.read(self.log).splitlines():
             try:
                 record = _decode_record(line)
-            except (msgspec.DecodeError, UnicodeDecodeError):
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                if log and not isinstance(error, msgspec.ValidationError):  # that is a later version's record
+                    log.is_damaged = True
                 continue
             if isinstance(record, records.Start):
                 check_version(record.format_version, self.run.path)

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 from pathlib import Path
 
 import msgspec
 import platformdirs
 
-from envprof.store.files import write_atomically
+from envprof.originals import os
+from envprof.store import files
 
 MAX_RUNS = 200
 _MAX_ENTRY_BYTES = 64 * 1024
@@ -30,14 +30,16 @@ def folder() -> Path:
     return platformdirs.user_state_path("envprof", appauthor=False) / "runs"
 
 
-def add(run_path: Path, run_id: str, script: str, started_us: int) -> None:
+def add(run_path: Path, run_id: str, script: str, started_us: int, index: Path | None = None) -> None:
     """Records a run, replacing an earlier attempt at the same path. May raise OSError."""
     path = os.fsencode(os.path.abspath(run_path))
-    index = folder()
-    index.mkdir(parents=True, exist_ok=True)
+    index = index or folder()
+    files.make_folder(index, parents=True)
     # Bytes, because a file name need not be valid UTF-8.
     record = (path, os.fsencode(run_id), os.fsencode(script), started_us)
-    write_atomically(index / f"{hashlib.sha256(path).hexdigest()[:32]}.run", msgspec.msgpack.encode(record))
+    files.write_atomically(
+        index / f"{hashlib.sha256(path).hexdigest()[:32]}.run", msgspec.msgpack.encode(record)
+    )
     _prune(index)
 
 
@@ -56,13 +58,14 @@ def recent() -> list[Entry]:
 
 
 def _prune(index: Path) -> None:
-    files = [file for file in index.iterdir() if file.suffix in (".run", ".tmp")]
-    if len(files) <= MAX_RUNS:
+    entries = [index / name for name in os.listdir(index) if name.endswith((".run", ".tmp"))]
+    if len(entries) <= MAX_RUNS:
         return
     by_age = []
-    for file in files:
+    for file in entries:
         # Another job may be pruning too.
         with contextlib.suppress(FileNotFoundError):
-            by_age.append((file.stat().st_mtime_ns, file))
+            by_age.append((os.stat(file).st_mtime_ns, file))
     for _, file in sorted(by_age)[:-MAX_RUNS]:
-        file.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(file)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import time
+import stat
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
+from envprof.originals import os, time
 from envprof.store import files
 from envprof.store.folder import RunFolder
 from envprof.store.samples import Frame
@@ -93,8 +93,9 @@ def read_request(run: RunFolder, name: str) -> Request | None:
     """None for anything else that lies there, which must not cost the job its recording."""
     path = run.path / _REQUESTS / name
     try:
-        if not path.is_file() or path.stat().st_size > _MOST_REQUEST_BYTES:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_REQUEST_BYTES:
             return None
-        return msgspec.json.decode(path.read_bytes(), type=Request)
+        return msgspec.json.decode(files.read(path), type=Request)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return None

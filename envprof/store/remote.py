@@ -62,7 +62,9 @@ class Storage:
         import fsspec
 
         self._url = url
-        self._fs, root = fsspec.core.url_to_fs(url, use_listings_cache=False)
+        self._fs, root = fsspec.core.url_to_fs(url)
+        # Not as an argument, which some drivers pass on to their client library.
+        self._fs.dircache.use_listings_cache = False
         self._root = root.rstrip("/")
 
     def shown(self, relative: str) -> str:

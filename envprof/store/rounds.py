@@ -14,18 +14,16 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import os
 import re
 import shutil
-import socket
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import psutil
 
+from envprof.originals import open, os, time
+from envprof.store import files, system
 from envprof.store.folder import RunFolder
 
 BEAT_INTERVAL_S = 10.0
@@ -63,19 +61,13 @@ class _Member(msgspec.Struct):
 
     @staticmethod
     def me() -> _Member:
-        return _Member(_host(), os.getpid(), psutil.Process().create_time())
+        return _Member(_host(), os.getpid(), system.created_s())
 
     def alive(self) -> bool | None:
         """None if it is on another host."""
         if self.host != _host():
             return None
-        try:
-            process = psutil.Process(self.pid)
-            return (
-                abs(process.create_time() - self.created_s) < 2 and process.status() != psutil.STATUS_ZOMBIE
-            )
-        except psutil.Error:
-            return False
+        return system.is_alive(self.pid, self.created_s)
 
 
 class _Header(msgspec.Struct):
@@ -100,10 +92,10 @@ class Round:
 
     def first(self, task: str) -> bool:
         """True for only one of the processes that ask."""
-        return _make(self.path / task)
+        return files.make_folder(self.path / task)
 
     def happened(self, task: str) -> bool:
-        return (self.path / task).exists()
+        return files.exists(self.path / task)
 
     def close(self) -> None:
         """No process that starts from now on belongs to this launch."""
@@ -125,15 +117,15 @@ class Round:
         if not _remove(running) and not (self._clear_dead(running) and _remove(running)):
             return None
         seats = _names(self.path / "seats")
-        return None if running.exists() else seats
+        return None if files.exists(running) else seats
 
     def _clear_dead(self, running: Path) -> bool:
         """A killed process cannot leave. Only the last few look for one; `st_nlink` says how many remain."""
         with contextlib.suppress(OSError, msgspec.DecodeError), os.scandir(running) as entries:
-            if running.stat().st_nlink - 2 > _MOST_CHECKED:
+            if os.stat(running).st_nlink - 2 > _MOST_CHECKED:
                 return False
             for entry in entries:
-                seated = (self.path / "seats" / entry.name).read_bytes()
+                seated = files.read(self.path / "seats" / entry.name)
                 if msgspec.json.decode(seated, type=_Member).alive() is not False:
                     return False
                 _remove(running / entry.name)
@@ -144,14 +136,14 @@ class Round:
         if claim.seat is None:
             return True
         if agent := claim.agent:
-            (self.path / "nodes" / str(agent.node) / _agent_name(agent)).mkdir(parents=True, exist_ok=True)
-            (self.path.parent / "agents" / agent.token).mkdir(parents=True, exist_ok=True)
+            files.make_folder(self.path / "nodes" / str(agent.node) / _agent_name(agent), parents=True)
+            files.make_folder(self.path.parent / "agents" / agent.token, parents=True)
         # Before the seat, so that whoever sees the seat also sees that its process has yet to leave.
         running = self.path / "running" / claim.seat
         for _ in range(_MOST_TRIES):
-            _make(running.parent)
+            files.make_folder(running.parent)
             with contextlib.suppress(FileNotFoundError):  # the last one before us has just left
-                if not _make(running):
+                if not files.make_folder(running):
                     return False
                 break
         try:
@@ -166,7 +158,7 @@ class Round:
     def _admits(self, claim: Claim) -> bool:
         if claim.seat is None:
             return True
-        if any((self.path / part / claim.seat).exists() for part in ("seats", "running")):
+        if any(files.exists(self.path / part / claim.seat) for part in ("seats", "running")):
             return False
         if claim.agent and (agents := _names(self.path / "nodes" / str(claim.agent.node))):
             return agents == [_agent_name(claim.agent)]
@@ -175,15 +167,16 @@ class Round:
     def _ended_before(self, started_ns: int) -> bool:
         """Tells a launch that crashed before this seat was taken from the one that it is free in."""
         alive, closed = self.header.founder.alive(), self.path / "closed"
-        if alive and not closed.exists():
+        if alive and not files.exists(closed):
             return False
         # By the file system's clock, since the hosts' clocks need not agree.
-        (clock := self.path / "clock").touch()
+        files.write(clock := self.path / "clock", b"")
+        os.utime(clock)
         started_s = _modified_s(clock) - (time.time_ns() - started_ns) / 1e9
-        if closed.exists():
-            return closed.stat().st_mtime < started_s
+        if files.exists(closed):
+            return os.stat(closed).st_mtime < started_s
         seat = str(self.header.seat)
-        left = (self.path / "seats" / seat).exists() and not (self.path / "running" / seat).exists()
+        left = files.exists(self.path / "seats" / seat) and not files.exists(self.path / "running" / seat)
         patience_s = _OPEN_AFTER_END_S if left else 0.0 if alive is False else _SILENT_FOR_DEAD_S
         return _modified_s(self.path / "round.json") + patience_s < started_s
 
@@ -238,7 +231,7 @@ def series(names: list[str], name: str) -> list[int]:
 def _continued(seen: dict[RunFolder, list[int]], claim: Claim) -> RunFolder | None:
     if agent := claim.agent:
         for run in seen:
-            if (run.path / "rounds" / "agents" / agent.token).exists():
+            if files.exists(run.path / "rounds" / "agents" / agent.token):
                 return run
     newest = next(iter(seen), None)
     # One without a round is being made by a peer at this moment.
@@ -254,7 +247,7 @@ def _rounds(run: RunFolder, numbers: list[int]) -> Iterator[Round]:
     for number in numbers[:_MOST_LOOKED_BACK]:
         path = run.path / "rounds" / str(number)
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            yield Round(run, path, msgspec.json.decode((path / "round.json").read_bytes(), type=_Header))
+            yield Round(run, path, msgspec.json.decode(files.read(path / "round.json"), type=_Header))
 
 
 def _open_round(newest_first: Iterator[Round], claim: Claim) -> Round | None:
@@ -280,13 +273,16 @@ def _found(run: RunFolder, numbers: list[int], claim: Claim) -> Round | None:
     header = _Header(claim.key, attempt, claim.seat, _Member.me())
     path = run.path / "rounds" / str(numbers[0] + 1 if numbers else 0)
     scratch = path.with_name(f".{os.urandom(6).hex()}")
-    (scratch / "seats").mkdir(parents=True)
+    files.make_folder(scratch / "seats", parents=True)
     try:
-        (scratch / "round.json").write_bytes(msgspec.json.encode(header))
-        scratch.rename(path)
+        files.write(scratch / "round.json", msgspec.json.encode(header))
+        os.rename(scratch, path)
     except OSError:
-        shutil.rmtree(scratch, ignore_errors=True)
-        if os.path.isdir(path):
+        with contextlib.suppress(OSError):
+            os.unlink(scratch / "round.json")
+        _remove(scratch / "seats")
+        _remove(scratch)
+        if files.exists(path):
             return None
         raise
     return Round(run, path, header, founded=True)
@@ -294,8 +290,8 @@ def _found(run: RunFolder, numbers: list[int], claim: Claim) -> Round | None:
 
 def _host() -> str:
     with contextlib.suppress(OSError):
-        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
-    return socket.gethostname()
+        return f"{system.host_name()} {os.readlink('/proc/self/ns/pid')}"
+    return system.host_name()
 
 
 def _agent_name(agent: Agent) -> str:
@@ -314,17 +310,9 @@ def _names(folder: Path) -> list[str]:
         return []
 
 
-def _make(folder: Path) -> bool:
-    try:
-        folder.mkdir()
-    except FileExistsError:
-        return False
-    return True
-
-
 def _remove(folder: Path) -> bool:
     try:
-        folder.rmdir()
+        os.rmdir(folder)
     except OSError:
         return False
     return True

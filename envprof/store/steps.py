@@ -51,12 +51,16 @@ ROW = np.dtype([(name, "<i8") for name in _COLUMNS])
 pack_row = struct.Struct(f"<{len(_COLUMNS)}q").pack
 _HEADER = json.dumps({"columns": list(_COLUMNS)}).encode() + b"\n"
 
+_FIRST_COLUMNS = list(_COLUMNS)[:7]  # no row means anything without these
+# Beyond these, a value is damage.
+_MAX_NUMBERING, _MAX_STEPS, _MAX_VALUE = 2**24, 2**40, 2**60
+
 MAX_ROWS = 65_536
 _DURATION_BINS_PER_DOUBLING = 35  # bins are 2% wide
 
 
 def append(path: Path, rows: bytes, max_rows: int = MAX_ROWS) -> None:
-    if not path.exists():
+    if not files.exists(path):
         files.write_atomically(path, _HEADER)
     if files.append(path, rows) - len(_HEADER) > max_rows * ROW.itemsize:
         files.write_atomically(path, _HEADER + compact(read(path), max_rows // 2).tobytes())
@@ -64,18 +68,42 @@ def append(path: Path, rows: bytes, max_rows: int = MAX_ROWS) -> None:
 
 def read(path: Path) -> Rows:
     """Every whole row. A column that the file lacks is UNKNOWN."""
-    if not path.exists():
-        return np.empty(0, ROW)
-    with open(path, "rb") as file:
-        stored = np.dtype([(name, "<i8") for name in json.loads(file.readline())["columns"]])
-        data = file.read()
-    found = np.frombuffer(data, stored, len(data) // stored.itemsize)
-    if stored == ROW:
-        return found
-    rows = np.empty(len(found), ROW)
+    return salvage(path)[0]
+
+
+def salvage(path: Path) -> tuple[Rows, bool, bool]:
+    """The rows that are intact, whether that is all of them, and whether the file ends inside a row."""
+    if not files.exists(path):
+        return np.empty(0, ROW), True, False
+    content = files.read(path)
+    header, _, data = content.partition(b"\n")
+    try:
+        stored, is_whole = np.dtype([(name, "<i8") for name in json.loads(header)["columns"]]), True
+    except (ValueError, LookupError, TypeError):
+        stored, is_whole = ROW, False
+    if not is_whole or not set(_FIRST_COLUMNS) <= set(stored.names or ()):
+        stored, is_whole, data = ROW, False, content[len(_HEADER) :]
+    rows = found = np.frombuffer(data, stored, len(data) // stored.itemsize)
+    if stored != ROW:
+        rows = np.empty(len(found), ROW)
+        for name in _COLUMNS:
+            rows[name] = found[name] if name in (stored.names or ()) else UNKNOWN
+    possible = _is_possible(rows)
+    return rows[possible], is_whole and bool(possible.all()), len(data) % stored.itemsize != 0
+
+
+def _is_possible(rows: Rows) -> NDArray[np.bool_]:
+    possible: NDArray[np.bool_] = (rows["count"] > 0) & (
+        rows["count"] <= rows["last_index"] - rows["index"] + 1
+    )
+    possible &= (
+        (rows["index"] >= 0) & (rows["numbering"] < _MAX_NUMBERING) & (rows["last_index"] < _MAX_STEPS)
+    )
     for name in _COLUMNS:
-        rows[name] = found[name] if name in (stored.names or ()) else UNKNOWN
-    return rows
+        possible &= (rows[name] >= (-_MAX_VALUE if name == "start_ns" else UNKNOWN)) & (
+            rows[name] < _MAX_VALUE
+        )
+    return possible
 
 
 def compact(rows: Rows, target_rows: int) -> Rows:

@@ -17,9 +17,10 @@ from tests.jobs import TRAINING, message_ids
 SIMPLE = {"profiler": "simple"}
 # Sleeps overrun on a busy machine, so these jobs move envprof's clock by hand.
 HAND_CLOCK = """
-import os, time
-now_ns = time.perf_counter_ns()
-time.perf_counter_ns = lambda: now_ns
+import os
+from envprof import originals
+now_ns = originals.perf_counter_ns()
+originals.perf_counter_ns = originals.time.perf_counter_ns = lambda: now_ns
 def spend(ms):
     global now_ns
     now_ns += ms * 1_000_000

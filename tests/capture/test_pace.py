@@ -1,12 +1,12 @@
 """How often a job is looked at, and the CPU times of the steps in between."""
 
 import itertools
-import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from envprof import originals
 from envprof.capture.cpu_clocks import SHORT_NS, UNREAD, CpuClocks
 from envprof.capture.ledger import Mark, StepLedger
 from envprof.capture.observers.sampler import Sampler
@@ -51,7 +51,7 @@ def test_after_a_queue_every_wait_is_read_for_ten_seconds():
 
 @pytest.mark.parametrize(("gap_ms", "placed_ns"), [(40, [30 * MS]), (500, [])])
 def test_a_collection_is_placed_only_by_a_sample_that_was_near_it(monkeypatch, gap_ms, placed_ns):
-    monkeypatch.setattr(time, "perf_counter_ns", itertools.count(0, gap_ms * MS).__next__)
+    monkeypatch.setattr(originals.time, "perf_counter_ns", itertools.count(0, gap_ms * MS).__next__)
     ledger = StepLedger(0, print)
     sampler = Sampler(ledger)
     ledger.step, ledger.counters.gc_ns = 5, 30 * MS

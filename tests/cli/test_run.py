@@ -58,3 +58,14 @@ def test_bad_input_starts_nothing(arguments, variable, cause, command, tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert cause in done.stderr
     assert os.listdir(tmp_path) == []
+
+
+def test_on_windows_it_waits_for_the_command_and_has_its_status():
+    program = """
+import os, sys, subprocess
+from envprof.cli import main, run
+sys.platform = "win32"
+del os.execvpe
+sys.exit(main(["run", "--", sys.executable, "-c", "raise SystemExit(7)"]))
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 7

@@ -60,13 +60,13 @@ def test_the_work_of_a_rank_does_not_grow_with_the_ranks(tmp_path, monkeypatch):
     def entries_listed(size):
         listed, listdir, scandir = [], os.listdir, os.scandir
         with monkeypatch.context() as patch:
-            patch.setattr(os, "listdir", lambda path: listed.extend(listdir(path)) or listdir(path))
-            patch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+            patch.setattr(rounds.os, "listdir", lambda path: listed.extend(listdir(path)) or listdir(path))
+            patch.setattr(rounds.os, "scandir", lambda path: listed.append(path) or scandir(path))
             joined = [join(tmp_path / str(size), rank) for rank in range(size)]
             assert [each.leave() is not None for each in joined] == [False] * (size - 1) + [True]
         return len(listed)
 
-    assert entries_listed(1024) <= 8.1 * entries_listed(128)
+    assert 0 < entries_listed(1024) <= 8.1 * entries_listed(128)
 
 
 def test_a_quick_rank_may_be_a_script_ahead(tmp_path):

@@ -60,7 +60,7 @@ def test_neither_starts_before_the_job_has_initialised_its_device(jobs, watched,
     first, *later = seen(result)
     assert first == "the job's own"
     assert any(line.startswith("kineto") for line in later)  # so the watch works
-    assert ("driver" in later) == (bool(torch.version.cuda) and torch.__version__ < "2.13")
+    assert ("driver" in later) == bool(torch.version.cuda)
     assert calls(result.process, "aten::addmm") >= 6
 
 

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from tests.jobs import TRAINING, message_ids
+from tests.jobs import TRAINING, calls, message_ids
 
 MOST_EXTRA_BYTES = 500e6
 PEAK = """
@@ -132,3 +132,19 @@ def test_a_million_steps(jobs):
     assert peak_bytes < MOST_EXTRA_BYTES
     assert result.process["steps"]["count"] == 1_000_000
     assert sum(path.stat().st_size for path in result.run_path.glob("processes/*/*")) < 12e6
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"record_shapes": True}, {"with_flops": True, "profile_memory": True}, {"profiler": "legacy"}],
+    ids=str,
+)
+@pytest.mark.parametrize("tensor_mb", [0.5, 16])
+def test_tensors_that_come_and_go_in_a_window_leave_no_memory_behind(jobs, options, tensor_mb):
+    script = f"""
+    x = torch.ones(int({tensor_mb} * 2**18))
+    for _ in range(int(1000 / {tensor_mb})):
+        (x + 1).view(-1, 2).mul(2).sum()
+    """
+    process = run_bounded(jobs, script, **options).process
+    assert calls(process, "aten::add") > 50

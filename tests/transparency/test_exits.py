@@ -124,24 +124,43 @@ def test_a_handler_that_restores_the_default_and_dies_still_saves(both):
     assert result.process["status"] == "terminated"
 
 
-def test_an_exception_from_the_jobs_signal_handler_reaches_the_job_from_inside_envprof(jobs):
-    script = """
-    from envprof.capture.profilers import pytorch
-    def alarm(number, frame):
-        raise TimeoutError
-    signal.signal(signal.SIGALRM, alarm)
-    finish = pytorch.finish_trace
-    def interrupted(*args, **kwargs):
-        pytorch.finish_trace = finish
-        signal.raise_signal(signal.SIGALRM)
-    pytorch.finish_trace = interrupted
+@pytest.mark.parametrize("call", ["execv(sys.executable, command)", "execlp('python', *command)"])
+def test_a_job_that_becomes_another_program_keeps_its_steps_and_has_a_report(both, call):
+    script = f"""
+    command = [sys.executable, "-c", "print('replaced'); raise SystemExit(3)"]
+    os.environ["PATH"] = os.pathsep.join(["/nowhere", os.path.dirname(sys.executable)])
+    train(30)
     try:
-        train(10)
-    except TimeoutError:
-        print("timed out")
-    train(10)
+        os.execv("/nowhere/python", command)
+    except FileNotFoundError:
+        train(30)
+    os.{call}
     """
-    result = jobs.run(TRAINING, script)
-    assert result.stdout.startswith("timed out")
-    assert result.process["steps"]["count"] == 11
-    assert calls(result.process, "aten::addmm") == 6
+    result = both(TRAINING, script, status=3)
+    assert (result.process["status"], result.process["steps"]["count"]) == ("finished", 60)
+    assert (result.run_path / "report.html").exists()
+
+
+@pytest.mark.parametrize("leave", ["sys.exit", "os._exit"])
+def test_a_daemonised_job_keeps_its_steps_and_has_a_report(both, leave):
+    script = f"""
+    import psutil
+    train(20)
+    first = psutil.Process()
+    if os.fork():
+        {leave}(0)
+    os.setsid()
+    if os.fork():
+        os._exit(0)
+    os.chdir("/")
+    try:
+        while first.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+    except psutil.NoSuchProcess:
+        pass
+    train(40)
+    {leave}(0)
+    """
+    result = both(TRAINING, script)
+    assert [process["steps"]["count"] for process in result.summary["processes"]] == [20, 40]
+    assert (result.run_path / "report.html").exists()

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.jobs import TRAINING, calls, message_ids
@@ -169,3 +171,23 @@ def test_a_librarys_daemon_thread_does_not_end_the_startup_window(both):
     torch.ones(3, 3) @ torch.ones(3, 3)
     """
     assert calls(both(script).process, "aten::mm") == 1
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_the_slow_line_is_probed_inside_a_worker_however_it_starts(jobs, method):
+    script = """
+    class Items(torch.utils.data.Dataset):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            time.sleep(0.03)
+            return torch.ones(8)
+
+    if __name__ == "__main__":
+        for batch in torch.utils.data.DataLoader(Items(), num_workers=1, multiprocessing_context=sys.argv[1]):
+            train(1)
+    """
+    result = jobs.run(TRAINING, script, args=[method])
+    probes = json.loads((result.run_path / result.process["path"] / "probes.json").read_text())["workers"]
+    assert [probe["lines"][0][0][-1][2] for probe in probes] == ["__getitem__"] * 3

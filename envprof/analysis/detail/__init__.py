@@ -27,9 +27,9 @@ _FROM_TRACES = {
 
 def add(process: Process, inputs: Inputs) -> None:
     numbers, folder, options = inputs.numbers, inputs.folder, process.options or {}
-    found = Detail(parallelism=folder.read_snapshot(stored.PARALLELISM, Parallelism))
+    found = Detail(parallelism=inputs.snapshot(stored.PARALLELISM, Parallelism))
     if options.get("data_process"):
-        waits = folder.read_snapshot(stored.LOADERS, list[stored.LoaderWaits])
+        waits = inputs.snapshot(stored.LOADERS, list[stored.LoaderWaits])
         found.loaders = [_loader(each) for each in waits] if waits else None
         if not waits:
             _tell_empty(process, "data_process", "no DataLoader was used")

@@ -111,16 +111,16 @@ class Case:
 
     @functools.cached_property
     def noise(self) -> noise.Noise | None:
-        return self.inputs.folder.read_snapshot(noise.SNAPSHOT, noise.Noise)
+        return self.inputs.snapshot(noise.SNAPSHOT, noise.Noise)
 
     @functools.cached_property
     def probes(self) -> causes.Probes:
-        found = self.inputs.folder.read_snapshot(causes.PROBES, causes.Probes)
+        found = self.inputs.snapshot(causes.PROBES, causes.Probes)
         return found or causes.Probes(steps=[], workers=[])
 
     @functools.cached_property
     def _loaders(self) -> causes.Loaders:
-        found = self.inputs.folder.read_snapshot(causes.LOADERS, causes.Loaders)
+        found = self.inputs.snapshot(causes.LOADERS, causes.Loaders)
         return found or causes.Loaders(loaders=[], epoch_steps=[])
 
     @property

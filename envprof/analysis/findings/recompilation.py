@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.05
 
 def find(case: Case) -> list[Finding]:
     rows = case.inputs.steps.rows
-    recompiles = case.inputs.folder.read_snapshot(causes.RECOMPILES, list[causes.Recompile]) or []
+    recompiles = case.inputs.snapshot(causes.RECOMPILES, list[causes.Recompile]) or []
     evaluating = set(
         rows["index"][(rows["flags"] & steps.EVALUATION != 0) & (rows["compile_ns"] > 0)].tolist()
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
 import time
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +13,7 @@ from envprof.analysis.inputs import Inputs
 from envprof.analysis.ranks import collectives
 from envprof.analysis.ranks.pace import locations
 from envprof.messages import Message
-from envprof.store import live, samples
+from envprof.store import live, samples, system
 from envprof.summary.findings import Figure, Finding, Location
 from envprof.summary.live import Hang, Thread
 from envprof.summary.run import Process
@@ -28,7 +27,7 @@ _ENDED = {"finished": "finished", "failed": "failed", "terminated": "terminated"
 
 
 def of_process(process: Process, inputs: Inputs) -> Hang | None:
-    pause = inputs.folder.read_snapshot(live.PAUSE, live.Pause)
+    pause = inputs.snapshot(live.PAUSE, live.Pause)
     if pause is None or not pause.threads:
         return _silence(process, inputs)
     threads = [_thread(found, pause) for found in pause.threads[:_MOST_THREADS] if found.frames]
@@ -74,7 +73,7 @@ def _silence(process: Process, inputs: Inputs) -> Hang | None:
             time.time() - p.stat().st_mtime for p in (inputs.folder.log, inputs.folder.steps)
         )
         # Another host's clock says nothing here.
-        if min(beat_s, stepped_s) >= limit_s and process.host == socket.gethostname():
+        if min(beat_s, stepped_s) >= limit_s and process.host == system.host_name():
             return Hang(step=steps.count, length_us=round(stepped_s * 1e6))
     return None
 

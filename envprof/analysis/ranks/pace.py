@@ -146,7 +146,7 @@ def _from_clocks(case: Case, sampled: _Sampled) -> Pace:
 
 
 def _blocked_share(case: Case) -> float | None:
-    saved = case.inputs.folder.read_snapshot(live.BACKWARD, list[live.BackwardTime]) or []
+    saved = case.inputs.snapshot(live.BACKWARD, list[live.BackwardTime]) or []
     flags = set(case.rows["flags"].tolist())
     wall_ns = sum(found.wall_ns for found in saved if found.flags in flags)
     return sum(found.blocked_ns for found in saved if found.flags in flags) / wall_ns if wall_ns else None

@@ -17,7 +17,7 @@ from envprof.analysis.trace.operators import TABLE_KINDS, OperatorTotals
 from envprof.analysis.trace.steps import StepTotals
 from envprof.analysis.trace.waits import collective_ns
 from envprof.analysis.trace.whole_steps import only_these_steps
-from envprof.messages import Message
+from envprof.messages import InputError, Message
 from envprof.summary.detail import Detail
 from envprof.summary.run import Steps
 from envprof.summary.trace import Device, Operator, TraceDetail
@@ -44,12 +44,22 @@ class TraceNumbers:
 
 
 def analyse(
-    paths: Sequence[Path], progress: Progress | None = None, *, only_steps: Container[int] | None = None
+    paths: Sequence[Path],
+    progress: Progress | None = None,
+    *,
+    only_steps: Container[int] | None = None,
+    unreadable: dict[Path, InputError] | None = None,
 ) -> TraceNumbers:
-    """Raises InputError if a file cannot be read or is no trace."""
+    """Raises InputError if a file cannot be read or is no trace, or else puts that error in `unreadable`."""
     totals = _Totals()
     for path, file_progress in each_file(paths, progress):
-        trace = read_trace(path, file_progress)
+        try:
+            trace = read_trace(path, file_progress)
+        except InputError as error:
+            if unreadable is None:
+                raise
+            unreadable[path] = error
+            continue
         totals.add(path, trace if only_steps is None else only_these_steps(trace, only_steps))
         del trace
     return totals.result()

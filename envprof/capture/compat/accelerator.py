@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
-import time
 from typing import Any
 
 import torch
 
 from envprof.capture.compat import machine, names
+from envprof.originals import os, time
 from envprof.summary.profiles import DeviceMemory
 
 # Set by Nsight Systems, by Nsight Compute, and by any other tool that CUDA loads into the process.

@@ -9,9 +9,10 @@ from __future__ import annotations
 import cProfile
 import functools
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
+
+from envprof.originals import threads
 
 _monitoring: Any = getattr(sys, "monitoring", None)  # COMPAT: Python 3.12
 _EVENTS = (
@@ -45,7 +46,7 @@ class CallProfile:
     def __init__(self) -> None:
         self.displaced = False  # by a profiler of the job's
         self._profile = _Profile()
-        self._thread = threading.get_ident()
+        self._thread = threads.get_ident()
         self._running = False
         self._stock_enable: Any = vars(cProfile.Profile).get("enable")
         self.totals: Callable[[], list[Any]] = self._profile.getstats  # of the calls that have returned
@@ -101,5 +102,5 @@ class CallProfile:
 
 
 def _on_thread(thread: int, callback: Callable[..., object]) -> Callable[..., object]:
-    get_ident = threading.get_ident
+    get_ident = threads.get_ident
     return lambda *event: callback(*event) if get_ident() == thread else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from types import CodeType
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 
 from envprof.capture.compat import names
 from envprof.messages import Message
+from envprof.originals import os
 
 # A frame of this file on the stack means that compiled code may be running.
 COMPILED_CALL_FILE = os.path.join(os.path.dirname(torch.__file__), "_dynamo", "eval_frame.py")
@@ -59,6 +59,15 @@ def tensor_facts(tensor: torch.Tensor) -> tuple[int, bool, bool]:
 
 def dataset_of(loader_iterator: object) -> object | None:
     return getattr(loader_iterator, "_dataset", None)
+
+
+def dataset_kinds() -> Any:
+    """The class whose `create_fetcher` a DataLoader worker calls as it starts."""
+    return (
+        names.find("utils.data._DatasetKind")
+        if names.find("utils.data._DatasetKind.create_fetcher")
+        else None
+    )
 
 
 def fetchers() -> list[Any]:

@@ -6,10 +6,9 @@ next CUDA call, so the variable has to stay set for a while.
 
 from __future__ import annotations
 
-import os
-import time
-
 import torch
+
+from envprof.originals import os, time
 
 _VARIABLE = "TEARDOWN_CUPTI"
 _TEARDOWN_S = 10.0  # far longer than Kineto's thread needs in a job that makes CUDA calls

@@ -11,12 +11,10 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import cupti, dynamo, kineto, names
+from envprof.capture.compat import cupti, dynamo, kineto, names, pickling, pydantic_classes
 from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
 from envprof.capture.compat.patches import Patches
 from envprof.capture.phases import BACKWARD, DATA, FORWARD
-
-_OURS = "_envprof_hook"
 
 Wrap = Callable[[wrappers.Function], wrappers.Function]
 
@@ -52,6 +50,7 @@ class Hooks:
 
 def install(hooks: Hooks) -> Patches:
     patches = Patches()
+    pydantic_classes.make_inspectable(patches)
     if not names.has("dynamo"):
         return patches
 
@@ -59,7 +58,7 @@ def install(hooks: Hooks) -> Patches:
         return lambda call: wrappers.phase(call, phase, hooks.enter, hooks.leave)
 
     stock_call = torch.nn.Module.__call__
-    module_call = time_as(FORWARD)(stock_call)
+    module_call = pickling.by_name(time_as(FORWARD)(stock_call), torch.nn.Module, "__call__")
     patches.set(torch.nn.Module, "__call__", module_call)
     for module in dynamo.modules_that_remember(stock_call):
         patches.set(module, "unpatched_nn_module_call", module_call)
@@ -118,25 +117,32 @@ def _legacy_module() -> object:
 
 
 def _hook_optimizers(patches: Patches, hooks: Hooks) -> None:
+    ours: weakref.WeakSet[wrappers.Function] = weakref.WeakSet()
+
     def hook_step(owner: Any, subject: wrappers.Function | None = None) -> None:
-        step = wrappers.optimizer_step(owner.step, hooks.enter, hooks.leave, subject)
-        setattr(step, _OURS, True)
-        patches.set(owner, "step", step)
+        step = pickling.by_value(
+            wrappers.optimizer_step(owner.step, hooks.enter, hooks.leave, subject), owner.step
+        )
+        if subject is None and owner.__module__.startswith("torch.optim."):
+            patches.set(owner, "step", step)
+        else:  # `patches` would keep it alive
+            owner.step = step
+        ours.add(step)
 
     @dynamo.unseen
     def built(optimizer: Any) -> None:
-        if not getattr(type(optimizer).step, _OURS, False):
+        if type(optimizer).step not in ours:
             hook_step(type(optimizer))
         hooks.optimizer_built(optimizer)
 
-    patches.wrap(
-        torch.optim.Optimizer, "_patch_step_function", lambda call: wrappers.around(call, after=built)
-    )
+    stock = torch.optim.Optimizer._patch_step_function
+    announcing = pickling.by_value(wrappers.around(stock, after=built), stock)
+    patches.set(torch.optim.Optimizer, "_patch_step_function", announcing)
 
     # Optimizers built before envprof started. A learning-rate scheduler has given some a `step` of their own.
     hooked = [kind for kind in _subclasses(torch.optim.Optimizer) if getattr(kind.step, "hooked", False)]
     for kind in hooked:
-        if not getattr(kind.step, _OURS, False):
+        if kind.step not in ours:
             hook_step(kind)
     for optimizer in gc.get_referrers(*hooked) if hooked else ():
         if type(optimizer) in hooked and "step" in vars(optimizer):

@@ -9,13 +9,13 @@ import itertools
 import operator
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
 from envprof.capture.compat.dynamo import unseen
 from envprof.capture.user_code import OWN_FOLDER
+from envprof.originals import main_thread_id, threads
 
 _T = TypeVar("_T")
 
@@ -50,21 +50,23 @@ class MainThreadCall:
 
 
 class AfterFork:
-    """Runs a function that starts threads, once the fork that is under way has returned to its caller.
+    """Runs a function once the fork that is under way has returned to its caller.
 
-    Python 3.13 counts threads after the parent's hooks have run, and warns the job if it finds any.
+    It waits only where threads need that, unless told otherwise. Python 3.13 counts threads
+    after the parent's hooks have run, and warns the job if it finds any.
     """
 
-    def __init__(self, function: Callable[[], None]) -> None:
+    def __init__(self, function: Callable[[], None], *, always_waits: bool = False) -> None:
         self._function = function
+        self._waits = always_waits or sys.version_info >= (3, 12)
         self._call = MainThreadCall(self._run_if_returned)
         self._caller: tuple[FrameType, int] | None = None
 
     def request(self) -> None:
         """From a hook of `os.register_at_fork`."""
         outside = (f for f in outwards(sys._getframe(1)) if not f.f_code.co_filename.startswith(OWN_FOLDER))
-        on_main = threading.get_ident() == threading.main_thread().ident
-        if on_main and sys.version_info >= (3, 12) and (caller := next(outside, None)):
+        on_main = threads.get_ident() == main_thread_id()
+        if on_main and self._waits and (caller := next(outside, None)):
             self._caller = caller, caller.f_lasti
             self._wait()
         else:
@@ -96,8 +98,8 @@ def waking_main_thread() -> Iterator[Callable[[], None]]:
     Such a wait looks for pending calls after EINTR, then goes on. SIGURG is ignored by default, so for the
     moment it gets a C handler that does nothing; a job that uses SIGURG is not woken.
     """
-    main = threading.main_thread().ident
-    if not hasattr(signal, "SIGURG") or main is None or signal.getsignal(signal.SIGURG) != signal.SIG_DFL:
+    main = main_thread_id()
+    if not hasattr(signal, "SIGURG") or signal.getsignal(signal.SIGURG) != signal.SIG_DFL:
         yield lambda: None
         return
     libc = ctypes.CDLL(None)
@@ -142,7 +144,7 @@ def outwards(innermost: FrameType | None) -> list[FrameType]:
 def current_frames() -> dict[int, FrameType]:
     """The other threads' frames. With the caller's own, the result would be a cycle that keeps them all."""
     (frames,) = _at_once(itertools.starmap(sys._current_frames, [()]))
-    del frames[threading.get_ident()]
+    del frames[threads.get_ident()]
     return frames
 
 

@@ -9,13 +9,13 @@ import bisect
 import contextlib
 import ctypes
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from envprof.capture.compat import names
+from envprof.originals import os
 
 _autograd: Any = names.find("_C._autograd")
 
@@ -101,10 +101,9 @@ def supports(device: str) -> bool:
 
 
 def cancel_prepared() -> None:
-    """Kineto can undo a preparation only by running the session."""
     if (session := prepared) and not _autograd._profiler_enabled():
-        session.start()
-        session.stop()
+        forget_prepared()
+        session.cancel()
 
 
 def forget_prepared() -> None:
@@ -154,12 +153,12 @@ def _quiet_kineto() -> Iterator[None]:
     """Kineto reads its log level once, when it is first prepared."""
     ours = "KINETO_LOG_LEVEL" not in os.environ
     if ours:
-        os.environ["KINETO_LOG_LEVEL"] = "6"
+        os.putenv("KINETO_LOG_LEVEL", "6")
     try:
         yield
     finally:
         if ours:
-            del os.environ["KINETO_LOG_LEVEL"]
+            os.unsetenv("KINETO_LOG_LEVEL")
 
 
 class Session:
@@ -191,13 +190,17 @@ class Session:
         """Returns torch's result object, with `events()` and `save(path)`."""
         return _autograd._disable_profiler()
 
+    def cancel(self) -> None:
+        """Kineto can undo a preparation only by running the session."""
+        _autograd._enable_profiler(*self._arguments)
+        self.stop()
+
     def abandon(self) -> None:
         """On another thread, which is about to prepare a profiler of the job's."""
         try:
             _autograd._prepare_profiler(*self._arguments)
         except RuntimeError:  # COMPAT: Kineto in torch 2.6 cancels a trace by stopping this thread's session
-            _autograd._enable_profiler(*self._arguments)
-            _autograd._disable_profiler()
+            self.cancel()
 
     def stop_orphaned(self) -> None:
         """Stops after another profiler has taken Kineto over. A plain stop would be a segfault."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import glob
 import importlib.util
-import os
 import sys
 
 import torch
 
 from envprof.capture.compat import names
+from envprof.originals import os
 
 
 def detect_device(requested: str) -> str:

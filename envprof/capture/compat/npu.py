@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 from envprof.capture.compat.patches import Patches
 from envprof.messages import InputError
 from envprof.options import Options
+from envprof.originals import os
 
 # By name: torch_npu's own values are strings, and differ from MindSpore's numbers, which these are.
 METRICS = {

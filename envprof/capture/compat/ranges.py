@@ -5,9 +5,7 @@ A range that opens under one profiler and ends under the next writes to freed me
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -18,6 +16,7 @@ import torch
 from envprof.capture.compat import names
 from envprof.capture.compat.dynamo import skipped
 from envprof.capture.compat.patches import Patches
+from envprof.originals import os, threads
 
 # These go past the dispatcher, so the job's dispatch and function modes do not see them.
 open_range: Callable[[str], object] = names.find("_C._autograd._record_function_with_args_enter")
@@ -41,7 +40,7 @@ class OpenRanges:
     """
 
     def __init__(self) -> None:
-        self._thread = threading.get_ident()
+        self._thread = threads.get_ident()
         self._ranges: dict[int, weakref.ref[Any]] = {}
         self._patches = Patches()
         self._patches.set(torch.autograd.profiler.record_function, "record", self)
@@ -49,7 +48,7 @@ class OpenRanges:
     @skipped
     def __set__(self, instance: object, record: object) -> None:
         instance.__dict__["record"] = record
-        if record is not None and threading.get_ident() == self._thread:
+        if record is not None and threads.get_ident() == self._thread:
             # Ranges that are gone are overwritten, because Python reuses their addresses.
             self._ranges[id(instance)] = weakref.ref(instance)
 
@@ -86,11 +85,18 @@ def between_range_edges() -> bool:
     )
 
 
-def native_range_holder() -> FrameType | None:
-    """The outermost frame on this stack that may hold a C++ range open until it returns."""
+def native_range_holder() -> int | None:
+    """The id of the outermost frame on this stack that may hold a C++ range open until it returns.
+
+    The frame itself would keep the job's tensors alive. A later frame may get its id, so it is also marked,
+    with a flag that only a debugger stepping through that call would notice.
+    """
     holders = [frame for frame in _stack() if frame.f_code.co_filename.startswith(_RANGE_HOLDERS)]
-    return holders[-1] if holders else None
+    if not holders:
+        return None
+    holders[-1].f_trace_lines = False
+    return id(holders[-1])
 
 
 def on_stack(holder: object) -> bool:
-    return any(frame is holder for frame in _stack())
+    return any(id(frame) == holder and not frame.f_trace_lines for frame in _stack())

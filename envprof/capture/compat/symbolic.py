@@ -6,7 +6,6 @@ Reading such a shape fixes its value: torch.compile would then compile for each 
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ import torch
 from envprof.capture.compat import causes, names
 from envprof.capture.compat.dynamo import skipped, unseen
 from envprof.capture.compat.patches import Patches
+from envprof.originals import threads
 
 _FakeTensorMode: Any = names.find("_subclasses.fake_tensor.FakeTensorMode")
 _compile_context: Callable[[], object] = names.find("_guards.CompileContext.try_get") or (lambda: None)
@@ -29,7 +29,7 @@ class Shield:
     """Until `remove`, this thread records nothing while it compiles or runs on fake tensors."""
 
     def __init__(self) -> None:
-        self._thread: int | None = threading.get_ident()
+        self._thread: int | None = threads.get_ident()
         self._modes = int(torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None)
         self._compiling = self._paused = False
         self._end_callbacks: list[Any] = []
@@ -51,7 +51,7 @@ class Shield:
 
     @unseen
     def update(self, change: int = 0) -> None:
-        if threading.get_ident() != self._thread:
+        if threads.get_ident() != self._thread:
             return
         self._modes = max(self._modes + change, 0)
         was_compiling, self._compiling = self._compiling, _compile_context() is not None
@@ -64,7 +64,7 @@ class Shield:
 
     @unseen
     def _compiled(self, *_: object) -> None:
-        if threading.get_ident() == self._thread:
+        if threads.get_ident() == self._thread:
             self._compiling = False
             self._pause(self._modes > 0)
 
@@ -74,7 +74,7 @@ class Shield:
             _enable_recording(not paused)
 
     def remove(self) -> None:
-        if threading.get_ident() == self._thread:
+        if threads.get_ident() == self._thread:
             self._pause(False)
         self._thread = None
         self._patches.undo()

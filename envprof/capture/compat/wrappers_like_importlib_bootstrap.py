@@ -11,8 +11,8 @@ The short way (see `cruise`) is written out here, since each further call would 
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
-from time import perf_counter_ns, process_time_ns, thread_time_ns
 from typing import Any
 
 from torch import is_grad_enabled
@@ -22,6 +22,7 @@ from envprof.capture.compat.dynamo import skipped
 from envprof.capture.cpu_clocks import READING_GAP_NS, UNREAD
 from envprof.capture.cruise import BEFORE_CLOSURE, FETCH
 from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, is_main, main
+from envprof.originals import perf_counter_ns, process_time_ns, thread_time_ns
 
 Enter = Callable[[int, object], object]
 Leave = Callable[[Any, bool], None]
@@ -34,7 +35,7 @@ class _CompiledStep:
     """An optimizer step that dynamo inlined runs no Python, but dynamo does replay this assignment."""
 
     def __init__(self) -> None:
-        self.optimizer: object = None
+        self.optimizer: Callable[[], object] | None = None
 
 
 compiled_step = _CompiledStep()
@@ -100,7 +101,7 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
     def call_step(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             if subject is None:
-                compiled_step.optimizer = args[0]
+                compiled_step.optimizer = weakref.ref(args[0])
             return call(*args, **kwargs)
         thread = main if is_main() else current.thread
         token = taken = None
@@ -160,6 +161,20 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
         return result
 
     return call_step
+
+
+def forwarding(link: Any) -> Function:
+    """Calls `link.call`. It uses no global, so that it can be pickled without this module."""
+
+    @skipped
+    def call_link(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return link.call(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+
+    return call_link
 
 
 def around(call: Function, before: Function | None = None, after: Function | None = None) -> Function:

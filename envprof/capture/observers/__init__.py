@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from envprof.capture.observer import Observer
 from envprof.capture.observers import causes, detail, live, timing
+from envprof.capture.observers.children import ChildrenCost
+from envprof.capture.observers.heap import HeapTrimmer
 from envprof.capture.observers.host_memory import HostMemory
 from envprof.capture.observers.noise import MachineNoise
 from envprof.capture.observers.sampler import Sampler
@@ -15,6 +17,12 @@ if TYPE_CHECKING:
 
 
 def make_observers(recording: Recording) -> list[Observer]:
-    always = [HostMemory(recording.ledger.counters), Sampler(recording.ledger), MachineNoise()]
+    always = [
+        HostMemory(recording.ledger.counters),
+        Sampler(recording.ledger),
+        MachineNoise(),
+        HeapTrimmer(),
+        ChildrenCost(recording),
+    ]
     groups = (timing, detail, causes, live)  # `live` last: it must know whether the step is probed
     return [*always, *(found for group in groups for found in group.observers(recording))]

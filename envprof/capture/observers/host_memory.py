@@ -7,13 +7,16 @@ import math
 import mmap
 import re
 import sys
-import time
 
 import psutil
 
 from envprof.capture.ledger import Counters
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
+from envprof.originals import open, time
+
+if sys.platform == "darwin":
+    import resource
 
 _TICKS_PER_READING = 5
 _LONGEST_GAP_S = 1.2
@@ -24,7 +27,6 @@ class HostMemory(Observer):
 
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
-        self._process = psutil.Process()
         self._ticks = 0
         self._read_s = -math.inf
 
@@ -39,19 +41,22 @@ class HostMemory(Observer):
 
     def _read(self) -> None:
         self._ticks, self._read_s = 0, time.monotonic()
-        if pages := procfs.numbers(b"/proc/self/statm"):
-            self._counters.rss_bytes = pages[1] * mmap.PAGESIZE
-            return
-        with contextlib.suppress(OSError, psutil.Error):  # the job may be out of descriptors
-            self._counters.rss_bytes = self._process.memory_info().rss
+        self._counters.rss_bytes = resident_bytes() or self._counters.rss_bytes
+
+
+def resident_bytes() -> int | None:
+    if sys.platform == "linux":
+        pages = procfs.numbers(b"/proc/self/statm")  # None if the job is out of descriptors
+        return pages[1] * mmap.PAGESIZE if pages else None
+    with contextlib.suppress(OSError, psutil.Error):
+        return psutil.Process().memory_info().rss
+    return None
 
 
 def peak_bytes() -> int | None:
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     if sys.platform == "darwin":
-        import resource
-
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux getrusage would give the peak of whatever program this process was before exec.
     with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:

@@ -7,15 +7,13 @@ worker looks asleep, and one on a slowed core looks as if it had more to do. Eac
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-import threading
-import time
 from typing import NamedTuple
 
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import procfs
 from envprof.capture.snapshots import Snapshots
+from envprof.originals import open, os, threads, time
 from envprof.store import noise, steps
 from envprof.store.folder import ProcessFolder
 
@@ -52,7 +50,7 @@ class MachineNoise(Observer):
 
     def step_began(self, step: int | None) -> None:
         if step == 1:
-            self._first, self._stepping_thread = _read(), threading.get_native_id()
+            self._first, self._stepping_thread = _read(), threads.get_native_id()
             self._marks, self._interval_ns, self._due_ns = [], _FIRST_INTERVAL_NS, 0
         if step and (now_ns := time.perf_counter_ns()) >= self._due_ns:
             if len(self._marks) > _MOST_MARKS:

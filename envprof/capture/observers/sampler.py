@@ -5,8 +5,6 @@ from __future__ import annotations
 import collections
 import dis
 import heapq
-import threading
-import time
 from types import CodeType
 
 import numpy as np
@@ -16,6 +14,7 @@ from envprof.capture.compat.interpreter import current_frames, stack_of
 from envprof.capture.ledger import StepLedger
 from envprof.capture.observer import Observer
 from envprof.capture.snapshots import Snapshots
+from envprof.originals import main_thread_id, time
 from envprof.store import samples, steps
 from envprof.store.folder import ProcessFolder
 
@@ -37,7 +36,7 @@ class Sampler(Observer):
     def __init__(self, ledger: StepLedger) -> None:
         self._ledger = ledger
         self._first_thread = phases.current.thread
-        self._main_ident = threading.main_thread().ident
+        self._main_ident = main_thread_id()
         self._last_ns = time.perf_counter_ns()
         self._own_ns = 0
         self._frames: dict[tuple[str, int, str], int] = {}

@@ -10,7 +10,6 @@ import collections
 import itertools
 import marshal
 import re
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,7 @@ from envprof.capture.phases import NAMES, OTHER
 from envprof.capture.profilers.base import Capture, Recorder
 from envprof.capture.profilers.timeline import OpenNames
 from envprof.messages import Message
+from envprof.originals import threads
 from envprof.store import timing
 from envprof.summary.profiles import RegionKind
 
@@ -47,7 +47,7 @@ _OUTSIDE: _Part = ("phase", NAMES[OTHER])
 @dataclass
 class _Run:
     profile: call_profile.CallProfile
-    thread: int = field(default_factory=threading.get_ident)
+    thread: int = field(default_factory=threads.get_ident)
     phases: list[str] = field(default_factory=list)
     readings: list[tuple[list[Any], list[_Part]]] = field(default_factory=list)  # and what ran up to each
     functions: int = 0
@@ -67,12 +67,12 @@ class CallRecorder(Recorder, Observer):
         self._retry_on: int | None = None
 
     def start(self) -> None:
-        self._retry_on = threading.get_ident()
+        self._retry_on = threads.get_ident()
         self._start_if_free()
 
     def step_began(self, step: int | None) -> None:
         """What was in the way may have been a probe of envprof's, which ends once the window is open."""
-        if self._retry_on == threading.get_ident():
+        if self._retry_on == threads.get_ident():
             self._retry_on = None
             self._start_if_free()
 
@@ -140,7 +140,7 @@ class CallRecorder(Recorder, Observer):
 
     def _read(self) -> _Run | None:
         run = self._run
-        if run is None or run.thread != threading.get_ident():
+        if run is None or run.thread != threads.get_ident():
             return None
         if run.functions < 2 * _CAPACITY_FUNCTIONS:  # a full window may have to wait for backward to end
             parts: list[_Part] = [("phase", name) for name in run.phases] or [_OUTSIDE]

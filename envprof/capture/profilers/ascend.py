@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from envprof.capture.profilers import ascend_trace, legacy_trace
 from envprof.capture.profilers.base import Capture, Recorder
 from envprof.capture.profilers.timeline import Timeline
 from envprof.messages import InputError, Message
+from envprof.originals import time
 
 if TYPE_CHECKING:
     from envprof.capture.recording import Recording

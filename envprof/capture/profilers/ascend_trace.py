@@ -11,6 +11,7 @@ from typing import Any
 
 from envprof.capture.profilers.legacy_trace import Event
 from envprof.messages import InputError
+from envprof.originals import open
 from envprof.store.timing import ASCEND_KERNELS
 
 _STEP = re.compile(r"ProfilerStep#\d+")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from envprof.capture.profilers.base import Capture
 from envprof.capture.profilers.pytorch import KinetoRecorder
 from envprof.capture.profilers.timeline import Timeline
 from envprof.messages import Message
+from envprof.originals import os
 from envprof.store import steps
 
 if TYPE_CHECKING:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +10,7 @@ from envprof.capture.profilers import legacy_trace
 from envprof.capture.profilers.base import Capture, Recorder
 from envprof.capture.profilers.timeline import Timeline
 from envprof.options import Options
+from envprof.originals import threads, time
 
 # A range is two events of about 450 bytes, and stopping copies them twice.
 _CAPACITY_EVENTS = 80_000
@@ -34,7 +33,7 @@ class LegacyRecorder(Recorder):
         self._ranges_before = legacy.ranges_so_far() or 0
         self._backward = kineto.BackwardForecast()
         self._events = self._own_events = 0
-        self._native_thread = threading.get_native_id()
+        self._native_thread = threads.get_native_id()
         self._started_ns = time.time_ns()
         legacy.start(
             shapes=self._with_shapes,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import msgspec
 
 from envprof.capture.profilers.base import Capture
+from envprof.originals import open, os
 from envprof.tracefile.write import finish_trace
 
 Event = dict[str, Any]

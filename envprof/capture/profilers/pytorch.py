@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import os
 import re
 import tempfile
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from envprof.capture.compat import detail, kineto, ranges
 from envprof.capture.profilers.base import Capture, Recorder
 from envprof.capture.profilers.timeline import Timeline
 from envprof.options import Options
+from envprof.originals import os, time
 from envprof.tracefile import own
 from envprof.tracefile.write import finish_trace
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from envprof.capture.compat import ranges
 from envprof.capture.observer import Observer
+from envprof.originals import threads
 from envprof.store.records import WindowKind
 
 MOST_DEPTH = 64
 _MOST_NAME_CHARS = 200
 
 
-class OpenNames(threading.local):
+class OpenNames(threads._local):
     """The regions that this thread is in, outermost first."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class Timeline(Observer):
         self._step_range: object = None
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
-        self._owner = threading.get_ident()
+        self._owner = threads.get_ident()
         self._open_missing()
 
     def window_closing(self) -> None:
@@ -67,19 +67,19 @@ class Timeline(Observer):
                 self._open_missing()
 
     def region_entered(self, name: str) -> None:
-        if self._open.push(name) and self._owner == threading.get_ident():
+        if self._open.push(name) and self._owner == threads.get_ident():
             self._open_missing()
 
     def region_left(self, name: str) -> None:
         if (position := self._open.position(name)) is None:
             return
         del self._open.names[position]
-        if self._owner == threading.get_ident():
+        if self._owner == threads.get_ident():
             self._close_from(position)
             self._open_missing()
 
     def marked(self, name: str) -> None:
-        if self._owner == threading.get_ident():
+        if self._owner == threads.get_ident():
             self._close_range(self._open_range(_range_name(name)))
 
     def _open_missing(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from envprof.capture.compat import interpreter
 from envprof.capture.observer import Observer
 from envprof.capture.phases import NAMES
 from envprof.messages import InputError, Message
+from envprof.originals import threads
 from envprof.store import timing
 from envprof.user_profiler import Profiler
 
@@ -36,7 +36,7 @@ def find_class(name: str) -> type[Profiler]:
     return found
 
 
-class _Started(threading.local):
+class _Started(threads._local):
     def __init__(self) -> None:
         self.names: list[str] = []
 

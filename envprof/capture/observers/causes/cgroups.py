@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
+
+from envprof.originals import os
+from envprof.store import files
 
 
 class Cgroups:
@@ -44,7 +46,7 @@ def _folders(lines: list[list[str]], root: Path, controller: str) -> list[Path]:
     version_2 = [(root, path) for _, names, path in lines if not names]
     for mount, path in version_1 or version_2:
         group = Path(path.lstrip("/"))
-        return [mount / part for part in (group, *group.parents) if os.path.isdir(mount / part)]
+        return [mount / part for part in (group, *group.parents) if files.exists(mount / part)]
     return []
 
 
@@ -68,6 +70,6 @@ def _table(path: Path) -> dict[str, int]:
 
 def _text(path: Path) -> str:
     try:
-        return os.fsdecode(path.read_bytes())
+        return os.fsdecode(files.read(path))
     except OSError:
         return ""

@@ -8,10 +8,10 @@ import operator
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, repeat
-from time import perf_counter_ns
 
 from envprof.capture.ledger import Counters
 from envprof.capture.observer import Observer
+from envprof.originals import perf_counter_ns
 
 
 class CollectorClock(Observer):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import sys
-from time import perf_counter_ns
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from envprof.capture.compat.dynamo import unseen
 from envprof.capture.compat.interpreter import raised_by_signal_handler
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import frames
+from envprof.originals import perf_counter_ns
 from envprof.store import causes, steps
 from envprof.store.folder import ProcessFolder
 

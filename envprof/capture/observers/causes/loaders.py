@@ -26,6 +26,7 @@ class LoaderUse(Observer):
     def __init__(self, ledger: StepLedger) -> None:
         self.starting_workers = False  # a fork at this moment makes a DataLoader worker
         self.before_workers: Callable[[], None] = lambda: None
+        self.after_workers: Callable[[], None] = lambda: None
         self._latest: int | None = None
         self._ledger = ledger
         self._snapshots = Snapshots(causes.LOADERS, self._snapshot)
@@ -79,7 +80,9 @@ class LoaderUse(Observer):
             self._latest, self._last_steps[source] = source, step
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
-        self.starting_workers = False
+        if self.starting_workers:
+            self.starting_workers = False
+            self.after_workers()
 
     def _note_loader(self, settings: dict[str, object]) -> None:
         """Reads attributes without running a subclass's code."""

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import heapq
-import os
-import threading
-import time
 from collections.abc import Callable
 
-import psutil
 import torch
 
 from envprof.capture import local_ranks
@@ -19,7 +15,8 @@ from envprof.capture.observers.causes import procfs
 from envprof.capture.observers.causes.cgroups import Cgroups
 from envprof.capture.pace import Pace
 from envprof.capture.snapshots import Snapshots
-from envprof.store import causes, steps
+from envprof.originals import os, threads, time
+from envprof.store import causes, steps, system
 from envprof.store.folder import ProcessFolder
 
 _READING_INTERVAL_NS = 20_000_000  # so every step that could be a stall ends with a reading
@@ -64,7 +61,7 @@ class MachineLoad(Observer):
         if step > 1 and now_ns - self._read_ns < _READING_INTERVAL_NS:
             return
         self._threads = torch.get_num_threads()
-        thread, total_ns = threading.get_ident(), procfs.run_queue_ns()
+        thread, total_ns = threads.get_ident(), procfs.run_queue_ns()
         if self._last and self._last[0] == thread and total_ns is not None:
             queued_ns = max(total_ns - self._last[1], 0)
             self._queued_ns = (self._queued_ns or 0) + queued_ns
@@ -84,9 +81,7 @@ class MachineLoad(Observer):
     def _snapshot(self) -> causes.Machine:
         cgroups = self._cgroups = self._cgroups or Cgroups()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        in_group, on_machine = cgroups.memory_left_bytes(), None
-        with contextlib.suppress(OSError):  # the job may be out of descriptors
-            on_machine = psutil.virtual_memory().available
+        in_group, on_machine = cgroups.memory_left_bytes(), system.memory_bytes()[1]
         left = min((found for found in (in_group, on_machine) if found is not None), default=None)
         ranks = self._local_ranks()
         return causes.Machine(

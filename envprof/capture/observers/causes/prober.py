@@ -6,7 +6,6 @@ import collections
 import contextlib
 import functools
 import itertools
-import os
 import statistics
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING
@@ -18,6 +17,8 @@ from envprof.capture.observers.causes import tracer
 from envprof.capture.observers.causes.loaders import LoaderUse
 from envprof.capture.observers.causes.workers import WorkerProbes
 from envprof.capture.phases import DATA, NAMES, OPTIMIZER, OTHER, OWN, current
+from envprof.isolation import Unpatched
+from envprof.originals import os
 from envprof.store import causes, steps
 from envprof.store.folder import ProcessFolder
 
@@ -51,7 +52,7 @@ class Prober(Observer):
         self._probes: list[causes.Probe] = []
         self._workers: WorkerProbes | None = None
         self._saved = (0, 0)
-        loaders.before_workers = self._prepare_workers
+        loaders.before_workers, loaders.after_workers = self._prepare_workers, self._withdraw_from_workers
 
     def follows(self, phase: int) -> bool:
         return self._tracer is not None
@@ -65,8 +66,14 @@ class Prober(Observer):
 
     def _prepare_workers(self) -> None:
         if not self._workers:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError), Unpatched():
                 self._workers = WorkerProbes()
+        if self._workers:
+            self._workers.offer()
+
+    def _withdraw_from_workers(self) -> None:
+        if self._workers:
+            self._workers.withdraw()
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
         if self._tracer:
@@ -175,5 +182,6 @@ class Prober(Observer):
         if self._tracer:
             self._tracer.stop()
             self._tracer = None
+        self._withdraw_from_workers()
         if self._workers and self._loaders.starting_workers and os.getpid() != self._pid:
             self._workers.serve()

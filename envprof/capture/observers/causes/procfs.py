@@ -7,8 +7,9 @@ follows away from the line that was running.
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
+
+from envprof.originals import os
 
 _MOST_BYTES = 256
 _libc = ctypes.PyDLL(None) if sys.platform == "linux" else None

@@ -7,11 +7,8 @@ Neither reads a frame's variables, which would keep their values alive.
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-import threading
 from collections.abc import Callable
-from time import perf_counter_ns
 from types import CodeType, FrameType
 from typing import Any
 
@@ -22,6 +19,7 @@ from envprof.capture.compat.causes import COMPILED_CALL_FILE
 from envprof.capture.compat.dynamo import set_eval_frame, skipped
 from envprof.capture.compat.interpreter import outwards, raised_by_signal_handler, tracing_can_undo_writes
 from envprof.capture.observers.causes import frames, kept
+from envprof.originals import os, perf_counter_ns, threads
 from envprof.store import causes, samples
 
 _MOST_EVENTS = 100_000  # about a tenth of a second
@@ -105,7 +103,7 @@ class Tracer:
         sys.settrace(self._hook)
 
     def stop(self) -> None:
-        if self._phase is not None and self.thread.ident == threading.get_ident():
+        if self._phase is not None and self.thread.ident == threads.get_ident():
             self._unhook()
         self._phase = None  # on another thread, the hook removes itself at its next event
 

@@ -1,11 +1,12 @@
-"""Probes a fetch inside a forked DataLoader worker, which answers through shared memory."""
+"""Probes a fetch inside a DataLoader worker, which answers through shared memory."""
 
 from __future__ import annotations
 
 import contextlib
-import mmap
+import multiprocessing
+import multiprocessing.heap
 import sys
-import time
+from typing import Any
 
 import msgspec
 import torch
@@ -13,14 +14,36 @@ import torch
 from envprof.capture.compat import causes as compat
 from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
 from envprof.capture.compat.dynamo import unseen
+from envprof.capture.compat.patches import Patches
 from envprof.capture.observers.causes import procfs, tracer
 from envprof.capture.phases import DATA
+from envprof.originals import time
 from envprof.store import causes
 
 _SLOTS = 3
 _SLOT_BYTES = 1 << 17
 # The first byte of a slot. The answer follows it and ends with a zero.
 _UNUSED, _ASKED, _ANSWERED = range(3)
+_SETTING = "envprof-probes"
+
+
+def _inherited_settings() -> dict[str, object]:
+    """multiprocessing copies these into each process that it starts, by whichever method."""
+    settings: dict[str, object] = vars(multiprocessing.current_process())["_config"]
+    return settings
+
+
+def serve_if_this_becomes_a_worker() -> None:
+    """For a child that was not forked from the job. It gets its settings only after its imports."""
+
+    def serve(_: object) -> None:
+        if arena := _inherited_settings().pop(_SETTING, None):
+            WorkerProbes(arena).serve()
+
+    if kinds := compat.dataset_kinds():
+        Patches().wrap(
+            kinds, "create_fetcher", lambda call: staticmethod(wrappers.around(call, before=serve))
+        )
 
 
 def _clocks_ns() -> tuple[int, int]:
@@ -29,12 +52,20 @@ def _clocks_ns() -> tuple[int, int]:
 
 
 class WorkerProbes:
-    """Made before the workers are forked."""
+    """Made before the workers are started. A forked one inherits it, and any other is sent its memory."""
 
-    def __init__(self) -> None:
-        self._shared = mmap.mmap(-1, _SLOTS * _SLOT_BYTES)
+    def __init__(self, arena: Any = None) -> None:
+        self._arena = arena or multiprocessing.heap.Arena(_SLOTS * _SLOT_BYTES)
+        self._shared = self._arena.buffer
         self._starts = range(0, _SLOTS * _SLOT_BYTES, _SLOT_BYTES)
         self._clocks_ns = (0, 0)
+
+    def offer(self) -> None:
+        """To the processes that start until `withdraw`."""
+        _inherited_settings()[_SETTING] = self._arena
+
+    def withdraw(self) -> None:
+        _inherited_settings().pop(_SETTING, None)
 
     def ask(self) -> None:
         """For the first worker's next few fetches."""
@@ -58,6 +89,7 @@ class WorkerProbes:
     # In the worker.
 
     def serve(self) -> None:
+        self.withdraw()
         for fetcher in compat.fetchers():
             fetcher.fetch = wrappers.phase(fetcher.fetch, DATA, self._fetching, self._fetched)
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 import collections
 import contextlib
 import gc
-import time
 from collections.abc import Callable
 from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING
 
-import psutil
-
 from envprof.capture import phases
 from envprof.capture.compat import detail
 from envprof.capture.observer import Observer
 from envprof.capture.observers.detail.own_ranges import OwnRanges
+from envprof.capture.observers.host_memory import resident_bytes
 from envprof.messages import Message
+from envprof.originals import time
 from envprof.store.records import WindowKind
 from envprof.tracefile import own, tracks
 
@@ -35,7 +34,7 @@ class FrameworkEvents(Observer):
         self._recording = recording
         self._ranges = OwnRanges(recording.options)
         self._phase_names = [own.range_name(_event(name, tracks.PHASES)) for name in phases.NAMES]
-        self._process = psutil.Process() if recording.options.profile_framework == "all" else None
+        self._reads_memory = recording.options.profile_framework == "all"
         self._opened_ns: int | None = None
         self._pauses: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MOST_EVENTS)
         self._readings: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MOST_EVENTS)
@@ -62,9 +61,8 @@ class FrameworkEvents(Observer):
         self._note_compilations()  # torch remembers only a few dozen
 
     def tick(self) -> None:
-        if self._process and self._opened_ns is not None:
-            with contextlib.suppress(OSError, psutil.Error):
-                self._readings.append((time.time_ns(), self._process.memory_info().rss))
+        if self._reads_memory and self._opened_ns is not None and (size_bytes := resident_bytes()):
+            self._readings.append((time.time_ns(), size_bytes))
 
     def window_closing(self) -> None:
         self._ranges.window_closing()

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import time
-
 from envprof.capture.compat import parallel
 from envprof.capture.observer import Observer
 from envprof.capture.observers.detail.own_ranges import OwnRanges
 from envprof.options import Options
+from envprof.originals import time
 from envprof.store.records import WindowKind
 from envprof.tracefile import own
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from math import log2
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +12,7 @@ from envprof.capture.compat import detail as compat
 from envprof.capture.observer import Observer
 from envprof.capture.phases import DATA, current
 from envprof.messages import Message
+from envprof.originals import threads
 from envprof.store import detail, steps
 from envprof.store.folder import ProcessFolder
 from envprof.store.timing import BINS_PER_DOUBLING
@@ -29,7 +29,7 @@ class _Pass(NamedTuple):
     starting_ns: int  # in `iter(loader)`
 
 
-class _Fetch(threading.local):
+class _Fetch(threads._local):
     before_ns = 0
     is_first = False
     backlog: compat.Backlog | None = None

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING
 
 from envprof.capture.observer import Observer
 from envprof.capture.observers.detail.module_paths import ModulePaths, Place
 from envprof.capture.observers.detail.own_ranges import OwnRanges
 from envprof.capture.phases import FORWARD
+from envprof.originals import threads
 from envprof.store.records import WindowKind
 
 if TYPE_CHECKING:
     from envprof.capture.recording import Recording
 
 
-class _Callers(threading.local):
+class _Callers(threads._local):
     def __init__(self) -> None:
         self.places: list[Place] = []
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
-
 from envprof.capture.compat import detail
 from envprof.options import Options
+from envprof.originals import threads
 from envprof.tracefile.own import OwnEvent, range_name
 
 
-class _Calls(threading.local):
+class _Calls(threads._local):
     def __init__(self) -> None:
         self.names: list[str | None] = []
 
@@ -29,7 +28,7 @@ class OwnRanges:
         return self._calls.names
 
     def window_opened(self) -> None:
-        self._owner = threading.get_ident()
+        self._owner = threads.get_ident()
         self._handles = [name and self._open(name) for name in self.names]
 
     def window_closing(self) -> None:
@@ -40,13 +39,13 @@ class OwnRanges:
     def push(self, name: str | None) -> None:
         """`name` comes from `range_name`. None stands for a call that gets no range."""
         self.names.append(name)
-        if self._owner == threading.get_ident():
+        if self._owner == threads.get_ident():
             self._handles.append(name and self._open(name))
 
     def pop(self) -> None:
         if self.names:
             self.names.pop()
-            if self._handles and self._owner == threading.get_ident():
+            if self._handles and self._owner == threads.get_ident():
                 self._close_last()
 
     def add(self, event: OwnEvent) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import math
-import time
 from typing import TYPE_CHECKING
 
 from envprof.capture.compat import machine
@@ -17,6 +16,7 @@ from envprof.capture.observers.causes import procfs
 from envprof.capture.phases import BACKWARD, current
 from envprof.capture.snapshots import Snapshots
 from envprof.capture.step_sample import StepSample
+from envprof.originals import time
 from envprof.store import live, steps
 from envprof.store.folder import ProcessFolder
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-import time
 
 from msgspec.structs import replace
 
@@ -17,6 +16,7 @@ from envprof.capture.compat.interpreter import current_frames, stack_of, uncaugh
 from envprof.capture.ledger import StepLedger
 from envprof.capture.observer import Observer
 from envprof.capture.observers.causes import frames
+from envprof.originals import main_thread_id, time
 from envprof.store import files, live, steps
 from envprof.store.folder import ProcessFolder
 from envprof.store.samples import Frame
@@ -114,14 +114,14 @@ class HangWatch(Observer):
 
 
 def _in_users_code(thread: phases.ThreadClock) -> bool:
-    stack = stack_of(thread.ident) or stack_of(threading.main_thread().ident or 0)
+    stack = stack_of(thread.ident) or stack_of(main_thread_id())
     return any(frames.is_users(file) for file, _, _ in stack)
 
 
 def _threads(stepping: int) -> list[live.Thread]:
     # Not `threading.enumerate()`, whose lock the stuck thread may hold.
     names = {ident: thread.name for ident, thread in dict(getattr(threading, "_active", {})).items()}
-    main = threading.main_thread().ident
+    main = main_thread_id()
     every = sorted(current_frames(), key=lambda ident: (ident != stepping, ident != main))
     found = (live.Thread(name=str(names.get(ident, ident)), frames=_stack(ident)) for ident in every)
     return list(itertools.islice((thread for thread in found if thread.frames), _MOST_THREADS))

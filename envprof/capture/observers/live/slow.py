@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import collections
 import statistics
-import time
 from typing import TYPE_CHECKING
 
 from envprof.capture.observer import Observer
 from envprof.messages import Message
+from envprof.originals import time
 from envprof.store import live
 
 if TYPE_CHECKING:

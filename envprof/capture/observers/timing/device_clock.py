@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import math
-from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from envprof.capture.compat.accelerator import Accelerator
@@ -17,6 +16,7 @@ from envprof.capture.observers.timing.device_steps import Backlog, DeviceSteps
 from envprof.capture.phases import OWN, current
 from envprof.capture.step_sample import StepSample
 from envprof.messages import Message
+from envprof.originals import perf_counter_ns
 from envprof.store import steps, timing
 from envprof.store.folder import ProcessFolder
 

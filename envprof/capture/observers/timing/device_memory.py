@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import time
 from typing import TYPE_CHECKING
 
 from envprof.capture.compat import accelerator
 from envprof.capture.observer import Observer
 from envprof.messages import Message
+from envprof.originals import time
 from envprof.store import steps, timing
 from envprof.store.folder import ProcessFolder
 from envprof.summary.profiles import DeviceMemory

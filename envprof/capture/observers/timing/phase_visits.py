@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-import threading
 
 import numpy as np
 from msgspec.structs import replace
 
 from envprof.capture.phases import DATA, NAMES, NO_CALL, OWN, VISIT_SHIFT
+from envprof.originals import threads
 from envprof.store.timing import BINS_PER_DOUBLING, RegionTotals
 
 
@@ -16,7 +16,7 @@ class PhaseVisits:
     def __init__(self, visits: list[int]) -> None:
         """Among the `visits`, `~step` stands where a step begins."""
         self._visits = visits
-        self._lock = threading.Lock()
+        self._lock = threads.allocate_lock()
         self._step = 0
         self._totals = {
             phase: RegionTotals(NAMES[phase], "phase", 0, 0, sys.maxsize, 0, {}) for phase in range(DATA, OWN)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import threading
-import time
 from typing import TYPE_CHECKING
 
 from envprof.capture.observer import Observer
@@ -13,6 +11,7 @@ from envprof.capture.observers.timing.phase_visits import PhaseVisits
 from envprof.capture.phases import OWN, current
 from envprof.capture.snapshots import Snapshots
 from envprof.messages import Message
+from envprof.originals import threads, time
 from envprof.store import steps, timing
 from envprof.store.folder import ProcessFolder
 from envprof.store.timing import BINS_PER_DOUBLING
@@ -165,4 +164,4 @@ def _thread_or_task() -> int:
     asyncio = sys.modules.get("asyncio")
     loop = asyncio and getattr(asyncio, "_get_running_loop", bool)()
     task = asyncio.current_task(loop) if asyncio and loop else None
-    return id(task) if task else threading.get_ident()
+    return id(task) if task else threads.get_ident()
