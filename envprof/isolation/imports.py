@@ -24,6 +24,7 @@ _DEPENDENCIES = {"fsspec", "jinja2", "markupsafe", "msgspec", "platformdirs", "p
 
 # envprof's modules whose names the job's files have too. They are in `sys.modules` only inside the context.
 _set_aside: dict[str, ModuleType] = {}
+_jobs_folders: set[str] = set()
 
 
 class OwnImports:
@@ -31,12 +32,11 @@ class OwnImports:
 
     def __enter__(self) -> None:
         self._thread = threads.get_ident()
-        self._folders = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-        script = getattr(sys.modules.get("__main__"), "__file__", None)
-        # Without -P, Python puts the script's folder or the working folder first. The job may move it.
-        own = {os.path.abspath(entry) for entry in sys.path if entry in ("", os.curdir)} | {_working_folder()}
-        own |= {os.path.dirname(os.path.realpath(script))} if script else set()
-        self._jobs_folders = {folder for folder in own - {_INSTALLED_IN} if not _is_installed(folder)}
+        here = _working_folder()
+        self._folders = [
+            os.path.normpath(os.path.join(here, entry)) for entry in sys.path if isinstance(entry, str)
+        ]
+        _note_jobs_folders()
         self._hidden = {name for name in list(sys.modules) if self._is_jobs_namesake(name)}
         self._jobs_modules = _take_out(self._hidden)
         self._hidden |= {name for name in _set_aside if "." not in name}
@@ -63,7 +63,7 @@ class OwnImports:
     def _may_use(self, name: str, folder: str) -> bool:
         if name in sys.stdlib_module_names:
             return _is_standard(folder)
-        return folder not in self._jobs_folders
+        return folder not in _jobs_folders
 
     def _own_spec(self, name: str) -> ModuleSpec | None:
         return PathFinder.find_spec(name, [folder for folder in self._folders if self._may_use(name, folder)])
@@ -83,8 +83,13 @@ class OwnImports:
         return self._is_jobs(name, spec) and spec.name == name and self._own_spec(name) is not None
 
 
-def _is_installed(folder: str) -> bool:
-    return os.path.basename(folder) in ("site-packages", "dist-packages")
+def _note_jobs_folders() -> None:
+    """The script's folder and the working folder, one of which Python has put first on the path."""
+    # Python takes `__file__` away before exit hooks run, but the loader stays.
+    script = getattr(getattr(sys.modules.get("__main__"), "__loader__", None), "path", None)
+    for folder in (_working_folder(), os.path.dirname(os.path.realpath(script)) if script else ""):
+        if folder != _INSTALLED_IN and os.path.basename(folder) not in ("site-packages", "dist-packages"):
+            _jobs_folders.add(folder)
 
 
 def _is_standard(folder: str) -> bool:
