@@ -8,7 +8,7 @@ DEV := --quiet '$(TORCH)' --requirement requirements-dev.txt
 # The tests start hundreds of interpreters, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-gpu lint matrix schema
+.PHONY: demo test test-gpu lint matrix schema
 
 $(VENV)/.installed: pyproject.toml $(wildcard startup/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -26,9 +26,6 @@ demo: $(VENV)/.installed
 	PROF_OPTIONS='{"start":true}' $(BIN)/python examples/train.py
 
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest -n auto --dist loadgroup -m 'not longer' $(ARGS)
-
-test-all: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -n auto --dist loadgroup $(ARGS)
 
 # In the present Python, which must have a torch for the GPU, pytest and envprof. All three parts always run.
@@ -42,7 +39,7 @@ test-gpu:
 matrix:
 	status=0; for entry in $(MATRIX); do \
 		version=$${entry%%:*}; \
-		$(MAKE) test-all PYTHON=python$$version VENV=.venv-$$version TORCH="$${entry#*:}" || status=1; \
+		$(MAKE) test PYTHON=python$$version VENV=.venv-$$version TORCH="$${entry#*:}" || status=1; \
 	done; exit $$status
 
 schema: $(VENV)/.installed

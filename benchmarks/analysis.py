@@ -111,7 +111,7 @@ def time_hta(folder: Path) -> tuple[float, float]:
     """Seconds for its load and temporal breakdown, then for envprof's analysis; neither counts imports."""
     from hta.trace_analysis import TraceAnalysis
 
-    from envprof.analysis.trace import foreign_summary
+    from envprof.reader.foreign import foreign_summary
 
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")

@@ -212,7 +212,7 @@ def record(folder, args):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     context = multiprocessing.get_context("spawn" if args.fresh else "fork")
     if not args.fresh:
-        for module in ("torch._dynamo", "envprof.app", "envprof.publish", "envprof.report.html"):
+        for module in ("torch._dynamo", "envprof.app", "envprof.finish.publish", "envprof.report.html"):
             __import__(module)
     amounts, chance = {kind: REGRESSIONS[kind].guess for kind in args.kinds}, random.Random(0)
     for _ in range(2):
@@ -234,7 +234,7 @@ def record(folder, args):
 
 
 def reanalyse(folder):
-    from envprof import publish
+    from envprof.finish import publish
     from envprof.store.folder import RunFolder
 
     for run in folder.glob("*/[0-9]*"):
@@ -259,7 +259,7 @@ def names_cause(comparison, kind):
 
 
 def judge(folder):
-    from envprof.analysis.compare import compare
+    from envprof.compare import compare
 
     titles = ("Machine", "Change", "Planted", "Pairs", "Failed", "Cause named", "Undecided", "Passed")
     print(f"| {' | '.join(titles)} | Median estimate |\n|---|---|{'--:|' * 7}")

@@ -16,15 +16,15 @@ import numpy as np
 from envprof.analysis.charts.series import step_series
 from envprof.store import steps
 from envprof.summary import encode
-from tests.page.browser import chromium
-from tests.page.builders import operators, process, ranks, run, step_rows
+from tests.report.browser import chromium
+from tests.report.builders import operators, process, ranks, run, step_rows
 
 ROUNDS = 5
 RENDER = """
 import sys, time
 from pathlib import Path
-import envprof.publish
-from envprof.analysis.run import read_summary
+import envprof.finish.publish
+from envprof.reader.run import read_summary
 summary = read_summary(Path(sys.argv[1]))
 started = time.perf_counter()
 from envprof.report import html

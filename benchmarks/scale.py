@@ -21,14 +21,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from envprof.analysis.run import read_summary
+from envprof.reader.run import read_summary
 from envprof.store import records
 from envprof.store.folder import ProcessFolder, RunFolder
 from envprof.summary import encode
 
 SIZES = (128, 256, 512, 1024)
 ROUNDS = 3
-MOST_S, MOST_BYTES = 10, 10**9
+MAX_S, MAX_BYTES = 10, 10**9
 JOB = """
 import os, time
 import torch, torch.distributed as dist
@@ -123,7 +123,7 @@ def ranks(scratch: Path) -> bool:
             f"{size:5}  {seconds[size]:7.2f}  {peak_bytes / 1e6:7.0f}  {sizes_mb[0]:10.1f}  "
             f"{sizes_mb[1]:7.2f}  rank {slow_rank} {'found' if found else 'MISSED'}"
         )
-        passed &= found and seconds[size] < MOST_S and peak_bytes < MOST_BYTES
+        passed &= found and seconds[size] < MAX_S and peak_bytes < MAX_BYTES
     growth, linear = seconds[SIZES[-1]] / seconds[SIZES[0]], SIZES[-1] / SIZES[0]
     print(f"{linear:.0f} times the ranks took {growth:.1f} times as long")
     return passed and growth <= linear

@@ -13,9 +13,9 @@ import torch
 from overhead import alternating
 
 from envprof.capture import dispatch, lifecycle
-from envprof.capture.observers.live.backward import BackwardClock
-from envprof.capture.pace import EARLY_STEPS
-from envprof.capture.phases import BACKWARD
+from envprof.capture.collectors.backward import BackwardClock
+from envprof.capture.steps.cadence import EARLY_STEPS
+from envprof.capture.steps.phases import BACKWARD
 
 (recording,) = dispatch.recordings
 
@@ -77,7 +77,7 @@ EXTRAS = {
 
 
 def background_shares(step, seconds):
-    """Of wall time: envprof's threads, and the few hooks that go the long way, which a median omits."""
+    """Of wall time: envprof's threads, and the few hooks that take the slow path, which a median omits."""
     reading_s = 0
 
     def timed(function):
@@ -132,7 +132,7 @@ def long_step(title, step, pairs):
 def short_step(title, pairs, also=None):
     step = training(torch.nn.Linear(2, 2), torch.ones(1, 2), also=also)
     # With the sums that the writing thread does for these steps.
-    base, added, spread = compare(step, 40, pairs, then=recording.cruising.catch_up)
+    base, added, spread = compare(step, 40, pairs, then=recording.fast_path.catch_up)
     print(f"{title}: hooks {added * 1e6:.0f} +- {spread * 1e6:.0f} us on {base * 1e6:.0f} us  (<= 50 us)")
 
 
@@ -141,7 +141,7 @@ def main(rounds):
     model = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(8)])
     rows = rows_for(model, 0.01)
     step = training(model, torch.ones(rows, 256), warm_up=10)
-    assert recording.ledger.step < EARLY_STEPS
+    assert recording.rows.step < EARLY_STEPS
     for title, seconds in (("first 10 s", 10), ("rest of the first minute", 50)):
         threads, readings = background_shares(step, seconds)
         print(f"{title}: threads {threads:.2%}, readings {readings:.2%}")
@@ -166,8 +166,8 @@ def main(rounds):
     short_step("smallest step, as a CPU rank", rounds * 10)
     BackwardClock.follows = alone
     recording.listen()
-    recording.cruising.offer = lambda thread: None
-    variant("the long way")
+    recording.try_fast_path = lambda thread: None
+    variant("the slow path")
 
 
 if __name__ == "__main__":

@@ -6,25 +6,20 @@ import contextlib
 import multiprocessing.util
 import sys
 import zlib
+from collections.abc import Callable
 
-from envprof import bootstrap, options
-from envprof.capture import (
-    children,
-    compat,
-    dispatch,
-    identity,
-    joining,
-    lifecycle,
-    phases,
-    ray_worker,
-    roles,
-)
-from envprof.capture.compat import endings, interpreter, machine, signals
-from envprof.capture.observers.causes import workers
+from envprof import options
+from envprof.capture import children, compat, dispatch, lifecycle
+from envprof.capture.collectors import worker_probes
+from envprof.capture.compat import machine
+from envprof.capture.hooks import endings
 from envprof.capture.recording import Recording
+from envprof.capture.runtime import interpreter, signals
 from envprof.capture.sigterm import SaveOnSigterm
+from envprof.capture.steps import phases
 from envprof.isolation import Isolated
-from envprof.messages import Message, internal_error, say
+from envprof.launch import identity, joining, ray_worker, roles, torch_state
+from envprof.messages import Message, internal_error, warn
 from envprof.options import runconfig
 from envprof.originals import main_thread_id, os, threads, time
 from envprof.store.records import EndStatus
@@ -35,9 +30,10 @@ _SAVE_WAIT_S = 0.25
 class _Job:
     """The recording of this process, from `import torch` or the first hook to the exit."""
 
-    def __init__(self) -> None:
+    def __init__(self, started_ns: int, exit_hooks: list[Callable[[], None]]) -> None:
+        self._exit_hooks = exit_hooks
         self._resolved = options.resolve(os.environ.get("PROF_OPTIONS", ""), machine.detect_device)
-        self._started_ns = bootstrap.started_ns
+        self._started_ns = started_ns
         self._pid = os.getpid()
         self._recording: Recording | None = None
         self._said: list[Message] = []
@@ -56,10 +52,10 @@ class _Job:
         if self._records:
             lifecycle.install_hooks()
             lifecycle.after_fork_in_child.append(self._forked)
-            bootstrap.exit_hooks.append(self._exit)
+            self._exit_hooks.append(self._exit)
             endings.install(before_exec=lambda: self._finish("finished"), before_exit=self._exit_at_once)
             if roles.is_multiprocessing_child():
-                workers.serve_if_this_becomes_a_worker()
+                worker_probes.serve_if_this_becomes_a_worker()
 
     def _wait_for_first_hook(self) -> None:
         """Most children are workers with nothing to profile. One that trains shows it by reaching a hook."""
@@ -70,7 +66,7 @@ class _Job:
             entry = self._entry | self._recording.identity.entry()
             runconfig.record(os.environ, entry["pid"], entry)
         self._recording = self._late_start = None
-        self._inherited_group = machine.distributed_rank() is not None
+        self._inherited_group = torch_state.distributed_rank() is not None
         self._started_ns = time.time_ns()
         if self._sigterm:
             self._sigterm.remove()
@@ -81,13 +77,13 @@ class _Job:
         if roles.is_still_starting():
             return
         dispatch.start_at_first_hook = None
-        if roles.is_loader_worker():
+        if torch_state.in_loader_worker():
             return
         try:
             if ray_worker.is_worker() and self._pid == os.getpid():
                 with Isolated():
                     self._start(time.perf_counter_ns(), "ray")
-                ray_worker.after_each_task(self._after_task)
+                endings.after_each_ray_task(self._after_task)
                 return
             late_start = self._late_start = self._late_start or self._expect_exit()
             if not late_start.is_due(phase, subject):
@@ -100,7 +96,7 @@ class _Job:
         except Exception as error:
             if interpreter.raised_by_signal_handler(error):
                 raise
-            say(internal_error(error))
+            warn(internal_error(error))
 
     def _expect_exit(self) -> children.LateStart:
         """multiprocessing ends its forked children without running exit hooks."""
@@ -137,7 +133,7 @@ class _Job:
             return
         recording = self._recording = lifecycle.start(chosen, who)
         for message in messages:
-            recording.tell(message)
+            recording.note(message)
         if chosen.save_on_sigterm:
             self._arm_sigterm(recording)
         recording.starting_ns = time.perf_counter_ns() - since_ns
@@ -145,7 +141,7 @@ class _Job:
     def _after_task(self) -> None:
         """Saves the steps of a Ray task that held a loop. One that is a single step must stay cheap."""
         if (recording := self._recording) and not recording.failed:
-            before, self._step_after_task = self._step_after_task, recording.ledger.step or 0
+            before, self._step_after_task = self._step_after_task, recording.rows.step or 0
             if self._step_after_task > before + 1:
                 recording.writer.submit(lambda folder: None, _SAVE_WAIT_S)
 
@@ -162,7 +158,7 @@ class _Job:
             self._sigterm = SaveOnSigterm(lambda: self._finish("terminated"))
         else:
             text = "save_on_sigterm has no effect, because profiling did not start on the main thread."
-            recording.tell(Message("sigterm-unavailable", text))
+            recording.note(Message("sigterm-unavailable", text))
 
     def _exit(self, raised: bool = False) -> None:
         with interpreter.keeping_interrupt_status():
@@ -194,14 +190,14 @@ class _Job:
         thread.busy = True  # a SIGTERM that arrives now waits for the report
         try:
             # A rank whose recording failed still leaves, so that another can be the last.
-            if not recording.failed or recording.identity.seat:
+            if not recording.failed or recording.identity.slot:
                 with Isolated():
                     _publish(recording, self._said, status)
         except Exception as failure:
             if interpreter.raised_by_signal_handler(failure):
                 raise
             if not recording.failed:
-                say(internal_error(failure))
+                warn(internal_error(failure))
         finally:
             thread.busy = False
 
@@ -216,9 +212,9 @@ def _announce(messages: list[Message], ancestors: list[runconfig.Entry], *, lead
     said = [each for entry in ancestors if isinstance(entry.get("said"), list) for each in entry["said"]]
     for message in messages:
         if stops or (leads and _checksum(message) not in said):
-            say(message)
+            warn(message)
     if stops:
-        say(Message("strict-stop", "stopping, because PROF_STRICT is set."))
+        warn(Message("strict-stop", "stopping, because PROF_STRICT is set."))
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
@@ -229,16 +225,16 @@ def _publish(recording: Recording, said: list[Message], status: EndStatus) -> No
     folder, who = recording.writer.folder, recording.identity
     if who.is_orphan():
         who.parent_reports = False
-    if folder or who.seat or who.run.exists():
-        from envprof.ending import Ending
+    if folder or who.slot or who.run.exists():
+        from envprof.finish.ending import Ending
 
         ending = Ending(who, quiet=recording.options.quiet, said=said)
         ending.end(None if recording.failed else folder, crashed=status != "finished")
     elif recording.missed_operators:
         text = "nothing was recorded: the job started a thread, and then took no step and called no module."
-        say(Message("nothing-recorded", text))
+        warn(Message("nothing-recorded", text))
 
 
-def start(since_ns: int) -> None:
-    """`since_ns` is when the bootstrap began to import this module, on the performance counter."""
-    _Job().begin(since_ns)
+def start(started_ns: int, since_ns: int, exit_hooks: list[Callable[[], None]]) -> None:
+    """`started_ns` is the bootstrap's Unix time. `since_ns` is the performance counter before this import."""
+    _Job(started_ns, exit_hooks).begin(since_ns)

@@ -92,20 +92,20 @@ def _start() -> None:
             _start_app(since_ns)
     except Exception as error:
         with Isolated():
-            from envprof.messages import internal_error, say
+            from envprof.messages import internal_error, warn
 
-        say(internal_error(error))
+        warn(internal_error(error))
 
 
 def _start_app(since_ns: int) -> None:
-    from envprof.messages import free_threaded, say
+    from envprof.messages import free_threaded, warn
 
     if refusal := free_threaded():
-        say(refusal)
+        warn(refusal)
         return
     from envprof import app
 
-    app.start(since_ns)
+    app.start(started_ns, since_ns, exit_hooks)
 
 
 def _run_exit_hooks() -> None:

@@ -56,7 +56,12 @@ def free_threaded() -> Message | None:
     return Message("free-threaded", text)
 
 
-def say(message: Message) -> None:
+def storable(text: str) -> str:
+    """Escapes lone surrogates, as in a name that is not UTF-8, because JSON cannot hold them."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def warn(message: Message) -> None:
     write_stderr(f"envprof: {printable(message.text)} [{message.id}]\n")
 
 

@@ -1,18 +1,8 @@
 import os
-from pathlib import Path
 
 import pytest
 
 from tests.jobs import Jobs
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    lines = Path(__file__).with_name("longer.txt").read_text().splitlines()
-    parts = [line for line in lines if line and not line.startswith("#")]
-    for item in items:
-        if any(part in item.nodeid for part in parts):
-            item.add_marker("longer")
 
 
 @pytest.fixture(autouse=True, scope="session")

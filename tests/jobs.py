@@ -11,9 +11,10 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from envprof.analysis.load import load_summary
+from envprof.reader.load import load_summary
 from envprof.summary import encode
 
+CHECKOUT = Path(__file__).parents[1]
 # Building one of torch's optimizers imports dynamo, which takes longer than most of these jobs do.
 QUICK_OPTIMIZER = """
 class Descent(torch.optim.Optimizer):

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from envprof.analysis.inputs import Inputs
+from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.rows import ALL_PHASES, Floats, each, total
 from envprof.analysis.steps import PHASES, count
-from envprof.store import steps, timing
+from envprof.store import snapshots, steps
 from envprof.store.steps import Rows
 from envprof.summary.run import Process
 
@@ -21,20 +21,20 @@ _MIN_TIMED_STEPS = 3
 _HOST_ALONE = 0.75  # of a phase's time on the host, the device is idle
 
 
-def of(process: Process, inputs: Inputs, ordinary: Rows) -> DeviceIdle | None:
+def of(process: Process, files: ProcessFiles, ordinary: Rows) -> DeviceIdle | None:
     """None for a job that computes on the CPU. `ordinary` are the steps that rules go by."""
-    stored = inputs.snapshot(timing.DEVICE_STEPS, list[timing.DeviceStep]) or []
-    machine = inputs.machine
+    stored = files.snapshot(snapshots.DEVICE_STEPS, list[snapshots.DeviceStep]) or []
+    machine = files.machine
     # Format version 1 began without `machine.device`.
     on_device = machine.device != "cpu" if machine and machine.device else process.device not in ("cpu", None)
-    return DeviceIdle(process, inputs, ordinary, stored) if on_device or stored else None
+    return DeviceIdle(process, files, ordinary, stored) if on_device or stored else None
 
 
 class DeviceIdle:
     def __init__(
-        self, process: Process, inputs: Inputs, ordinary: Rows, stored: list[timing.DeviceStep]
+        self, process: Process, files: ProcessFiles, ordinary: Rows, stored: list[snapshots.DeviceStep]
     ) -> None:
-        every = inputs.steps.rows
+        every = files.steps.rows
         numbering = every["numbering"].max(initial=0)
         timed = [step for step in stored if step.numbering == numbering]
         self._ordinary = ordinary
@@ -50,7 +50,7 @@ class DeviceIdle:
         )
         self.is_timed = bool(usual)
         self.backlog_ns = max((step.backlog_ns for step in timed), default=0)
-        self._recorded = _recorded_step_ns(process, inputs)
+        self._recorded = _recorded_step_ns(process, files)
         self.is_known = self.is_timed or self._recorded is not None
 
     @property
@@ -99,21 +99,21 @@ class DeviceIdle:
         return max(total(rows) - busy_ns * count(rows), idle_ns * count(rows))
 
 
-def _as_rows(timed: list[timing.DeviceStep], kind: str) -> Rows:
+def _as_rows(timed: list[snapshots.DeviceStep], kind: str) -> Rows:
     rows = np.zeros(len(timed), steps.ROW)
     rows["index"] = rows["last_index"] = [step.index for step in timed]
     rows["count"] = [step.weight for step in timed]
     times_ns = np.array([getattr(step, kind) for step in timed], np.int64)
-    times_ns = times_ns.reshape(-1, len(timing.STEP_PHASES)) * rows["count"][:, None]
+    times_ns = times_ns.reshape(-1, len(snapshots.STEP_PHASES)) * rows["count"][:, None]
     rows["duration_ns"] = rows["thread_cpu_ns"] = times_ns.sum(axis=1)
     for phase in PHASES:
-        rows[f"{phase}_ns"] = times_ns[:, timing.STEP_PHASES.index(phase)]
+        rows[f"{phase}_ns"] = times_ns[:, snapshots.STEP_PHASES.index(phase)]
     return rows
 
 
-def _recorded_step_ns(process: Process, inputs: Inputs) -> tuple[float, float] | None:
+def _recorded_step_ns(process: Process, files: ProcessFiles) -> tuple[float, float] | None:
     """The busiest device's busy and idle time in a recorded step."""
-    numbers, tabled = inputs.numbers, [window for window in process.windows if window.in_tables]
+    numbers, tabled = files.numbers, [window for window in process.windows if window.in_tables]
     # Without waits at its edges, a window holds other steps' kernels and lacks some of its own.
     is_whole = (process.options or {}).get("sync_enable", True) and all(window.steps for window in tabled)
     if not (numbers and numbers.devices and numbers.steps.count and is_whole):

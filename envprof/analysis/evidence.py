@@ -1,47 +1,138 @@
-"""What the rules share: one process's steps and evidence."""
+"""What a rule is given: a process's steps, files and traces, or the processes of a run."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from envprof.analysis import device_idle
-from envprof.analysis.inputs import Inputs
+from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.rows import ALL_PHASES, Floats, each, median, quantile, total
 from envprof.analysis.steps import count
-from envprof.store import causes, noise, steps
+from envprof.analysis.trace.view import TraceView
+from envprof.analysis.traced_device import TracedDevice, traced_device
+from envprof.store import snapshots, steps
 from envprof.store.steps import Rows
-from envprof.summary.run import Process
+from envprof.summary.run import Process, Summary
+
+# "few_steps" are enough to show a cost that every step pays, and "steps" enough for any rule.
+Need = Literal["files", "few_steps", "steps", "trace", "device", "ranks"]
+_T = TypeVar("_T")
 
 MS = 1_000_000
 ENOUGH_STEPS = 15
 _FEW_STEPS, _FEW_STEPS_NS = 4, 500 * MS
-_MOST_STOLEN = 0.9
+_MAX_STOLEN = 0.9
 _BUSY_SHARE = 0.1
 
 
-class Case:
-    def __init__(self, process: Process, inputs: Inputs) -> None:
-        self.process = process
-        self.inputs = inputs
-        typical = inputs.steps.typical
-        # The steps that rules go by. Compiling has a rule of its own.
-        self.rows = typical[(typical["compile_ns"] <= 0) & (typical["duration_ns"] > 0)]
-        self.enough_steps = count(self.rows) >= ENOUGH_STEPS
-        # A cost that every step pays shows in a few, if they are long.
-        self.enough_for_steady_costs = self.enough_steps or (
-            count(self.rows) >= _FEW_STEPS
-            and total(self.rows) >= _FEW_STEPS_NS
-            and not self.rows["flags"].any()
-        )
+class Evidence:
+    """A property may be used only by a rule that needs what it rests on."""
+
+    def __init__(
+        self,
+        process: Process,
+        files: ProcessFiles | None = None,
+        *,
+        traces: Callable[[], list[TraceView]] = list,
+        run: Summary | None = None,
+    ) -> None:
+        """A foreign trace has no `files`. `traces` reads the traces that are in the tables."""
+        self.process, self._files, self._read_traces, self._run = process, files, traces, run
+        self._derived: dict[object, Any] = {}
+
+    def has(self, need: Need) -> bool:
+        match need:
+            case "ranks":
+                return self._run is not None
+            case "trace":
+                return self.process.operators is not None
+            case "device":
+                return self._device is not None
+            case "files":
+                return self._files is not None
+            case "few_steps":
+                return self._files is not None and self.enough_for_steady_costs
+            case "steps":
+                return self._files is not None and self.enough_steps
+
+    def derived(self, kind: Callable[[Evidence], _T]) -> _T:
+        """`kind(self)`, worked out once for all the rules."""
+        if kind not in self._derived:
+            self._derived[kind] = kind(self)
+        found: _T = self._derived[kind]
+        return found
+
+    # With "ranks".
+
+    @property
+    def run(self) -> Summary:
+        assert self._run
+        return self._run
+
+    @functools.cached_property
+    def processes(self) -> list[Process]:
+        """Those of the latest attempt."""
+        attempt = max(process.attempt or 0 for process in self.run.processes)
+        return [process for process in self.run.processes if (process.attempt or 0) == attempt]
+
+    @functools.cached_property
+    def ranks(self) -> dict[int, Process]:
+        """A rank's helpers may bear its number too, but they take fewer steps."""
+        ordered = sorted(self.processes, key=lambda process: process.steps.count)
+        return dict(sorted({p.rank: p for p in ordered if p.rank is not None}.items()))
+
+    # With "trace" or "device".
+
+    @functools.cached_property
+    def traces(self) -> list[TraceView]:
+        return self._read_traces()
+
+    @functools.cached_property
+    def _device(self) -> TracedDevice | None:
+        return traced_device(self.process, self.idle_share)
+
+    @property
+    def device(self) -> TracedDevice:
+        assert self._device
+        return self._device
+
+    @property
+    def idle_share(self) -> float | None:
+        """The most that the device idles in steps that recording does not slow."""
+        return self.idle.share if self.has("few_steps") and self.idle else None
+
+    # With "files", "few_steps" or "steps".
+
+    @property
+    def files(self) -> ProcessFiles:
+        assert self._files
+        return self._files
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        """The steps that rules go by. Compiling has a rule of its own."""
+        typical = self.files.steps.typical
+        return typical.compress((typical["compile_ns"] <= 0) & (typical["duration_ns"] > 0))
+
+    @property
+    def enough_steps(self) -> bool:
+        return count(self.rows) >= ENOUGH_STEPS
+
+    @property
+    def enough_for_steady_costs(self) -> bool:
+        """A cost that every step pays shows in a few steps, if they are long."""
+        are_long = count(self.rows) >= _FEW_STEPS and total(self.rows) >= _FEW_STEPS_NS
+        return self.enough_steps or (are_long and not self.rows["flags"].any())
 
     @functools.cached_property
     def loop_ns(self) -> float:
         """The time in steps after step 0, with those that envprof slowed at their usual length."""
-        later = self.inputs.steps.rows[self.inputs.steps.rows["flags"] & steps.FIRST == 0]
+        later = self.files.steps.rows[self.files.steps.rows["flags"] & steps.FIRST == 0]
         slowed = (later["flags"] & ~(steps.RECORDED | steps.PROBED) == 0) & (later["flags"] != 0)
         slowed &= later["compile_ns"] <= 0
         usual_ns = total(self.rows) / max(count(self.rows), 1)
@@ -50,7 +141,7 @@ class Case:
     @functools.cached_property
     def _rows_share(self) -> float:
         """The part of the loop that `rows` stand for: all but evaluation and compiling."""
-        every = self.inputs.steps.rows
+        every = self.files.steps.rows
         apart = every[
             (every["flags"] & (steps.EVALUATION | steps.OPEN_ENDED) != 0) | (every["compile_ns"] > 0)
         ]
@@ -82,7 +173,7 @@ class Case:
     @functools.cached_property
     def idle(self) -> device_idle.DeviceIdle | None:
         """None for a job that computes on the CPU."""
-        return device_idle.of(self.process, self.inputs, self.rows)
+        return device_idle.of(self.process, self.files, self.rows)
 
     @property
     def is_capped(self) -> bool:
@@ -106,25 +197,31 @@ class Case:
         return self.idle is not None and list(phases) != ["data"] and self.idle.may_be_awaited_in(phases)
 
     @property
-    def machine(self) -> causes.Machine | None:
-        return self.inputs.machine
+    def machine(self) -> snapshots.Machine | None:
+        return self.files.machine
 
     @functools.cached_property
-    def noise(self) -> noise.Noise | None:
-        return self.inputs.snapshot(noise.SNAPSHOT, noise.Noise)
+    def noise(self) -> snapshots.Noise | None:
+        return self.files.snapshot(snapshots.NOISE, snapshots.Noise)
 
     @functools.cached_property
-    def probes(self) -> causes.Probes:
-        found = self.inputs.snapshot(causes.PROBES, causes.Probes)
-        return found or causes.Probes(steps=[], workers=[])
+    def probes(self) -> snapshots.Probes:
+        found = self.files.snapshot(snapshots.PROBES, snapshots.Probes)
+        return found or snapshots.Probes(steps=[], workers=[])
 
     @functools.cached_property
-    def _loaders(self) -> causes.Loaders:
-        found = self.inputs.snapshot(causes.LOADERS, causes.Loaders)
-        return found or causes.Loaders(loaders=[], epoch_steps=[])
+    def _loaders(self) -> snapshots.Loaders:
+        found = self.files.snapshot(snapshots.LOADERS, snapshots.Loaders)
+        return found or snapshots.Loaders(loaders=[], epoch_steps=[])
 
     @property
-    def loader(self) -> causes.Loader | None:
+    def step_code_phases(self) -> list[str]:
+        """Where the user's step code runs: with a closure, as under Lightning, in the optimizer too."""
+        has_closure = any("optimizer" in probe.usual_ns for probe in self.probes.steps)
+        return ["other", "optimizer"] if has_closure else ["other"]
+
+    @property
+    def loader(self) -> snapshots.Loader | None:
         """The one that feeds the steps, rather than evaluation."""
         return max(self._loaders.loaders, key=lambda loader: loader.steps, default=None)
 
@@ -148,6 +245,6 @@ class Case:
     def waiting_ns(self) -> float:
         """For each step: the time that its thread was blocked, as in a sleep or a read."""
         off_core_ns = quantile(self.rows, each(self.rows, "duration") - each(self.rows, "thread_cpu"), 0.5)
-        stolen = min(self.noise.stolen_share or 0, _MOST_STOLEN) if self.noise else 0
+        stolen = min(self.noise.stolen_share or 0, _MAX_STOLEN) if self.noise else 0
         stolen_ns = median(self.rows, "thread_cpu") * stolen / (1 - stolen)
         return max(off_core_ns - stolen_ns - (self.queued_share or 0) * median(self.rows, "duration"), 0)

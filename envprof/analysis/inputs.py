@@ -8,17 +8,17 @@ from typing import TypeVar
 
 from envprof.analysis import damage
 from envprof.analysis.steps import StepTable
-from envprof.analysis.trace import TraceNumbers
+from envprof.analysis.trace.numbers import TraceNumbers
 from envprof.messages import Message
-from envprof.store.causes import MACHINE, Machine
 from envprof.store.folder import Log, ProcessFolder
 from envprof.store.samples import SNAPSHOT, Samples
+from envprof.store.snapshots import MACHINE, Machine
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Inputs:
+class ProcessFiles:
     folder: ProcessFolder
     log: Log
     steps: StepTable

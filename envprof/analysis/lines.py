@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from envprof.analysis.findings.case import MS, Case
-from envprof.analysis.findings.stacks import Chain, Stacks, Weights, added, heaviest, main_line, tidy
-from envprof.store.causes import Probe
+from envprof.analysis.evidence import MS, Evidence
+from envprof.analysis.stacks import Chain, Stacks, Weights, added, heaviest, main_line, tidy
+from envprof.store.snapshots import Probe
 
-_MOST_EVENT_NS = 500  # what one event can add to a line's time
+_MAX_EVENT_NS = 500  # what one event can add to a line's time
 # Amid much tracing, brief operators find the caches cold and lose the GIL to the sampler. This part of their
 # time is put down to that, as long as it is a small part of all that tracing added.
 _BRIEF_OPERATOR_NS = 500_000
@@ -45,13 +45,13 @@ class _Split(NamedTuple):
     unsure_ns: float = 0
 
 
-def explain(case: Case, stacks: Stacks, phases: Sequence[str], usual_ns: float) -> Lines | None:
+def explain(evidence: Evidence, stacks: Stacks, phases: Sequence[str], usual_ns: float) -> Lines | None:
     """`usual_ns` is the phases' time in a step, by the clocks. None if the evidence shows no lines."""
-    probes = [probe for probe in case.probes.steps if phases[0] in probe.usual_ns]
+    probes = [probe for probe in evidence.probes.steps if phases[0] in probe.usual_ns]
     # Those made before the phase had grown to its present length show something else.
     probes = [p for p in probes if 2 * _usual_ns(p, phases) >= _usual_ns(probes[-1], phases)]
-    sampled = None if case.may_await_device(phases) else _from_samples(stacks, phases, usual_ns)
-    waits = case.waiting_ns > usual_ns / 2
+    sampled = None if evidence.may_await_device(phases) else _from_samples(stacks, phases, usual_ns)
+    waits = evidence.waiting_ns > usual_ns / 2
     if whole := [probe for probe in probes if not probe.out_of_events and not probe.met_compiled_code]:
         return from_probes(whole, phases)
     if cut := [probe for probe in probes if probe.out_of_events]:
@@ -92,7 +92,7 @@ def _splits(probe: Probe, phases: Sequence[str]) -> dict[Chain, _Split]:
     brief_ns = [line.torch_ns * (line.torch_ns < _BRIEF_OPERATOR_NS * line.runs) for line in lines]
     cold = min(_COLD_PART, _COLD_PART_OF_ADDED * added_ns / max(sum(brief_ns), 1))
     events = max(sum(line.events for line in lines), 1)
-    event_ns = min((added_ns - cold * sum(brief_ns)) / events, _MOST_EVENT_NS)
+    event_ns = min((added_ns - cold * sum(brief_ns)) / events, _MAX_EVENT_NS)
     found: dict[Chain, _Split] = {}
     for line, in_brief_ns in zip(lines, brief_ns, strict=True):
         time_ns = line.python_ns + line.torch_ns + line.array_ns - cold * in_brief_ns

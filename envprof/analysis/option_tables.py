@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
 
-from envprof.analysis.inputs import Inputs
+from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.profiles import percentile_us
 from envprof.messages import Message, printable
-from envprof.store import detail as stored
-from envprof.store import files, timing
+from envprof.store import snapshots
 from envprof.store.folder import ProcessFolder
 from envprof.summary.detail import Detail, Loader, Parallelism
 from envprof.summary.run import Process
+
+# Analysis writes nothing. A caller that wants the folded stacks saved passes this, which says if they were.
+Keep = Callable[[Path, bytes], bool]
 
 # The parts that come from traces: each one's option, and why it may have nothing to show.
 _FROM_TRACES = {
@@ -25,33 +29,35 @@ _FROM_TRACES = {
 }
 
 
-def add(process: Process, inputs: Inputs) -> None:
-    numbers, folder, options = inputs.numbers, inputs.folder, process.options or {}
-    found = Detail(parallelism=inputs.snapshot(stored.PARALLELISM, Parallelism))
+def add(process: Process, files: ProcessFiles, keep: Keep | None) -> None:
+    numbers, folder, options = files.numbers, files.folder, process.options or {}
+    found = Detail(parallelism=files.snapshot(snapshots.PARALLELISM, Parallelism))
     if options.get("data_process"):
-        waits = inputs.snapshot(stored.LOADERS, list[stored.LoaderWaits])
+        waits = files.snapshot(snapshots.LOADER_WAITS, list[snapshots.LoaderWaits])
         found.loaders = [_loader(each) for each in waits] if waits else None
         if not waits:
-            _tell_empty(process, "data_process", "no DataLoader was used")
+            _note_empty(process, "data_process", "no DataLoader was used")
     for part, (option, reason) in _FROM_TRACES.items():
         # Without its option a part may be there by the way, as shapes are for FLOPs, and incomplete.
         if numbers and options.get(option):
             setattr(found, part, getattr(numbers.extras, part, None))
             if getattr(found, part) is None:
-                _tell_empty(process, option, reason)
+                _note_empty(process, option, reason)
     if numbers and found.stacks:
-        found.stacks.folded = _write_folded(folder, stored.FOLDED, numbers.folded.cpu_ns)
-        found.stacks.folded_device = _write_folded(folder, stored.FOLDED_DEVICE, numbers.folded.device_ns)
+        found.stacks.folded = _folded(folder, snapshots.FOLDED, numbers.folded.cpu_ns, keep)
+        found.stacks.folded_device = _folded(folder, snapshots.FOLDED_DEVICE, numbers.folded.device_ns, keep)
     process.detail = None if found == Detail() else found
 
 
-def _tell_empty(process: Process, option: str, reason: str) -> None:
+def _note_empty(process: Process, option: str, reason: str) -> None:
     process.messages.append(Message("detail-empty", f"{option} has nothing to show: {reason}."))
 
 
-def _loader(waits: stored.LoaderWaits) -> Loader:
+def _loader(waits: snapshots.LoaderWaits) -> Loader:
     settings, later = waits.settings, sum(waits.bins.values())
-    totals = timing.RegionTotals("data", "phase", waits.total_ns, 0, waits.min_ns, waits.max_ns, waits.bins)
+    totals = snapshots.RegionTotals(
+        "data", "phase", waits.total_ns, 0, waits.min_ns, waits.max_ns, waits.bins
+    )
     return Loader(
         name=settings.name,
         batch_size=settings.batch_size,
@@ -70,17 +76,15 @@ def _loader(waits: stored.LoaderWaits) -> Loader:
     )
 
 
-def _write_folded(folder: ProcessFolder, name: str, times_ns: Counter[tuple[str, ...]]) -> str | None:
+def _folded(
+    folder: ProcessFolder, name: str, times_ns: Counter[tuple[str, ...]], keep: Keep | None
+) -> str | None:
     """In whole microseconds, as flame graph tools want them. Returns the path inside the run folder."""
     lines = [
         ";".join(printable(frame).replace(";", ",") for frame in stack) + f" {time_us}\n"
         for stack, time_ns in sorted(times_ns.items())
         if (time_us := round(time_ns / 1000))
     ]
-    if not lines:
-        return None
-    try:
-        files.write_atomically(folder.path / name, "".join(lines).encode())
-    except OSError:  # somebody else's run can be read all the same
-        return None
-    return f"{folder.relative_path}/{name}"
+    path = folder.path / name
+    is_there = bool(lines) and (keep(path, "".join(lines).encode()) if keep else path.exists())
+    return f"{folder.relative_path}/{name}" if is_there else None

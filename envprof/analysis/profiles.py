@@ -12,9 +12,9 @@ from pathlib import PurePosixPath
 
 import msgspec
 
-from envprof.analysis.inputs import Inputs
+from envprof.analysis.inputs import ProcessFiles
 from envprof.messages import InputError, Message
-from envprof.store import timing
+from envprof.store import snapshots
 from envprof.summary.profiles import DeviceMemory, DevicePhase, Function, KernelCounter, Profiles, Region
 from envprof.summary.run import PhaseShare, Process, Window
 
@@ -23,23 +23,23 @@ FUNCTIONS_PER_REGION = 10
 _COUNTER = re.compile(r"[a-z].*")
 
 
-def add(process: Process, inputs: Inputs) -> None:
-    if regions := inputs.snapshot(timing.REGIONS, timing.Regions):
+def add(process: Process, files: ProcessFiles) -> None:
+    if regions := files.snapshot(snapshots.REGIONS, snapshots.Regions):
         process.regions = sorted(
             (_region(totals, regions) for totals in regions.totals), key=lambda region: -region.total_us
         )
-    if (machine := inputs.machine) and machine.device_name:
+    if (machine := files.machine) and machine.device_name:
         process.hardware = {**(process.hardware or {}), "accelerator": machine.device_name}
     if machine and machine.device not in (None, "cpu", process.device or machine.device):
         _note_unfollowed_device(process, str(machine.device))
     profiles = Profiles(
-        user_summary=inputs.snapshot(timing.USER_SUMMARY, str),
-        device_memory=inputs.snapshot(timing.DEVICE_MEMORY, DeviceMemory),
-        device_phases=_use_device_clock(process, inputs),
+        user_summary=files.snapshot(snapshots.USER_SUMMARY, str),
+        device_memory=files.snapshot(snapshots.DEVICE_MEMORY, DeviceMemory),
+        device_phases=_use_device_clock(process, files),
     )
     try:
-        profiles.functions = _functions(process, inputs)
-        profiles.kernel_counters = _kernel_counters(process, inputs)
+        profiles.functions = _functions(process, files)
+        profiles.kernel_counters = _kernel_counters(process, files)
     except InputError as error:
         process.messages.append(Message("window-file-unreadable", f"a table is missing: {error}."))
     process.profiles = None if profiles == Profiles() else profiles
@@ -57,7 +57,7 @@ def _note_unfollowed_device(process: Process, device: str) -> None:
     process.messages.append(Message("dispatch-times", text))
 
 
-def _region(totals: timing.RegionTotals, regions: timing.Regions) -> Region:
+def _region(totals: snapshots.RegionTotals, regions: snapshots.Regions) -> Region:
     calls = sum(totals.bins.values())
     share: float | None
     if regions.steps_ns > 0:
@@ -78,14 +78,14 @@ def _region(totals: timing.RegionTotals, regions: timing.Regions) -> Region:
     )
 
 
-def percentile_us(totals: timing.RegionTotals, fraction: float) -> float:
+def percentile_us(totals: snapshots.RegionTotals, fraction: float) -> float:
     """Interpolated as numpy does, with each call standing at the middle of its bin."""
     bins = sorted(totals.bins)
     reached = list(itertools.accumulate(totals.bins[which] for which in bins))
 
     def call_ns(rank: int) -> float:
         which = next(which for which, count in zip(bins, reached, strict=True) if rank < count)
-        middle_ns: float = 2 ** ((which + 0.5) / timing.BINS_PER_DOUBLING)
+        middle_ns: float = 2 ** ((which + 0.5) / snapshots.BINS_PER_DOUBLING)
         return min(max(middle_ns, totals.min_ns), totals.max_ns)
 
     position = fraction * (reached[-1] - 1)
@@ -93,11 +93,11 @@ def percentile_us(totals: timing.RegionTotals, fraction: float) -> float:
     return round((below_ns + (above_ns - below_ns) * (position % 1)) / 1000, 3)
 
 
-def _use_device_clock(process: Process, inputs: Inputs) -> list[DevicePhase] | None:
+def _use_device_clock(process: Process, files: ProcessFiles) -> list[DevicePhase] | None:
     """Replaces the host's phase shares, which give a device's work to whichever phase waits for it."""
-    typical = inputs.steps.typical
+    typical = files.steps.typical
     kinds = set(zip(typical["numbering"].tolist(), typical["flags"].tolist(), strict=True))
-    stored = inputs.snapshot(timing.DEVICE_PHASES, list[timing.DevicePhases]) or []
+    stored = files.snapshot(snapshots.DEVICE_PHASES, list[snapshots.DevicePhases]) or []
     chosen = [group for group in stored if (group.numbering, group.flags) in kinds]
     phases_ns = {
         name: sum(group.phases_ns.get(name, 0) for group in chosen) for name in PhaseShare.__struct_fields__
@@ -124,26 +124,26 @@ def _window_file(window: Window, name: str) -> str | None:
     return next((path for path in window.files if PurePosixPath(path).name == name), None)
 
 
-def _read(inputs: Inputs, relative_path: str) -> bytes:
+def _read(files: ProcessFiles, relative_path: str) -> bytes:
     path = PurePosixPath(relative_path)
     if path.is_absolute() or ".." in path.parts:
         raise InputError(f"{relative_path} lies outside the run folder")
     try:
-        return (inputs.folder.run.path / path).read_bytes()
+        return (files.folder.run.path / path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {relative_path}: {error.strerror}") from None
 
 
-def _functions(process: Process, inputs: Inputs) -> list[Function] | None:
+def _functions(process: Process, files: ProcessFiles) -> list[Function] | None:
     """The functions with the most time of their own in each phase and region."""
-    paths = {w.name: path for w in process.windows if (path := _window_file(w, timing.FUNCTIONS))}
-    scheduled = {saved.name for saved in inputs.log.windows if saved.kind == "scheduled"} & paths.keys()
+    paths = {w.name: path for w in process.windows if (path := _window_file(w, snapshots.FUNCTIONS))}
+    scheduled = {saved.name for saved in files.log.windows if saved.kind == "scheduled"} & paths.keys()
     regions: dict[tuple[str, str], dict[tuple[str, int, str], Function]] = collections.defaultdict(dict)
     for window in process.windows:
         if window.name in (scheduled or paths):
             try:
                 stored = msgspec.json.decode(
-                    _read(inputs, paths[window.name]), type=list[timing.RegionFunctions]
+                    _read(files, paths[window.name]), type=list[snapshots.RegionFunctions]
                 )
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 raise InputError(f"{paths[window.name]} is damaged: {error}") from None
@@ -155,7 +155,9 @@ def _functions(process: Process, inputs: Inputs) -> list[Function] | None:
     return [function for functions in ranked for function in functions[:FUNCTIONS_PER_REGION]] or None
 
 
-def _add_functions(functions: dict[tuple[str, int, str], Function], region: timing.RegionFunctions) -> None:
+def _add_functions(
+    functions: dict[tuple[str, int, str], Function], region: snapshots.RegionFunctions
+) -> None:
     for totals in region.functions:
         built_in = totals.file == "~"
         blank = Function(
@@ -174,13 +176,13 @@ def _add_functions(functions: dict[tuple[str, int, str], Function], region: timi
         function.total_us += totals.total_ns / 1000
 
 
-def _kernel_counters(process: Process, inputs: Inputs) -> list[KernelCounter] | None:
+def _kernel_counters(process: Process, files: ProcessFiles) -> list[KernelCounter] | None:
     """Each of Ascend's counters, averaged over the calls of a kernel that have a value for it."""
     values: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
     for window in process.windows:
-        if window.in_tables and (path := _window_file(window, timing.ASCEND_KERNELS)):
+        if window.in_tables and (path := _window_file(window, snapshots.ASCEND_KERNELS)):
             try:
-                rows = list(csv.DictReader(io.StringIO(_read(inputs, path).decode(errors="replace"))))
+                rows = list(csv.DictReader(io.StringIO(_read(files, path).decode(errors="replace"))))
             except csv.Error as error:
                 raise InputError(f"{path} is damaged: {error}") from None
             for row in rows:

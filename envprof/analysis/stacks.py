@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from envprof.analysis.findings.case import Case
+from envprof.analysis.evidence import Evidence
 from envprof.store import samples
 from envprof.store.samples import Frame, StackTime
 
@@ -17,7 +17,7 @@ Weights = Mapping[Chain, float]
 _K = TypeVar("_K")
 # These have no line of their own worth showing, and Python 3.12 gives most of them no frame.
 _EXPRESSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
-_MOST_CALLS = 12
+_MAX_CALLS = 12
 _MAIN_SHARE = 0.4
 
 
@@ -28,13 +28,14 @@ class Stack(NamedTuple):
 
 
 class Stacks:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, evidence: Evidence) -> None:
         empty = samples.Samples(frames=[], stacks=[], times=[], library_paths=[])
-        self.samples = case.inputs.samples or empty
-        self._libraries = ("<frozen ", *self.samples.library_paths)
+        self.samples = evidence.files.samples or empty
         self._known: dict[int, Stack] = {}
         # When every step is recorded, the rules go by those steps.
-        self._kinds = ("ordinary", "slow", "special") if case.rows["flags"].any() else ("ordinary", "slow")
+        self._kinds = (
+            ("ordinary", "slow", "special") if evidence.rows["flags"].any() else ("ordinary", "slow")
+        )
 
     def __getitem__(self, number: int) -> Stack:
         if number not in self._known:
@@ -46,7 +47,7 @@ class Stacks:
         return self._known[number]
 
     def _is_users(self, file: str) -> bool:
-        return not file.startswith(self._libraries) and not samples.is_generated(file)
+        return samples.is_users(file, self.samples.library_paths)
 
     def during(self, phases: Collection[str], *, slow: bool = True) -> list[StackTime]:
         """In the steps that the rules go by, with or without the slow ones."""
@@ -83,7 +84,7 @@ def tidy(chain: Sequence[Frame]) -> Chain:
     for frame in [frame for frame in chain if frame.file != "<string>"] or chain:
         if not (frame.function in _EXPRESSIONS and kept and kept[-1].file == frame.file):
             kept.append(frame)
-    return tuple(kept[-_MOST_CALLS:])
+    return tuple(kept[-_MAX_CALLS:])
 
 
 def added(pairs: Iterable[tuple[_K, float]]) -> dict[_K, float]:

@@ -12,11 +12,12 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from envprof.api.tracing import traced
 from envprof.isolation import Isolated
 
 if TYPE_CHECKING:
-    from envprof.capture.phases import ThreadClock
     from envprof.capture.recording import Recording
+    from envprof.capture.steps.phases import ThreadClock
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -30,15 +31,6 @@ class _CompiledCode:
 
 
 compiled_code = _CompiledCode()
-
-
-def traced() -> bool:
-    """Whether dynamo is tracing the caller."""
-    compiler = sys.modules.get("torch.compiler")
-    try:
-        return compiler is not None and compiler.is_dynamo_compiling()
-    except AttributeError:  # another thread is still importing it
-        return False
 
 
 def _capture() -> Any:
@@ -68,7 +60,7 @@ def mark(name: str) -> None:
     if not isinstance(name, str):
         raise _not_a_name(name)
     if dispatch := _capture():
-        dispatch.each(functools.partial(_tell, "on_mark", name), starts=True)
+        dispatch.each(functools.partial(_announce, "marked", name), starts=True)
 
 
 def region(name: str) -> Region:
@@ -84,18 +76,18 @@ def region(name: str) -> Region:
 
 
 class Region:
-    """Holds no state of a visit, so one object serves any number of threads, tasks and nested visits."""
+    """Holds no state of a call, so one object serves any number of threads, tasks and nested calls."""
 
     __slots__ = ("name",)
     name: str
 
     def __enter__(self) -> None:
         if dispatch := _capture():
-            dispatch.each(functools.partial(_tell, "on_region_enter", self.name), starts=True)
+            dispatch.each(functools.partial(_announce, "region_entered", self.name), starts=True)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if dispatch := _capture():
-            dispatch.each(functools.partial(_tell, "on_region_leave", self.name))
+            dispatch.each(functools.partial(_announce, "region_left", self.name))
 
     def __call__(self, function: _F) -> _F:
         with Isolated():
@@ -112,10 +104,10 @@ def _end_step(recording: Recording, thread: ThreadClock) -> None:
     recording.step_event(thread, recording.rule.manual_step)
 
 
-def _tell(listeners: str, name: str, recording: Recording, thread: ThreadClock) -> None:
+def _announce(event: str, name: str, recording: Recording, thread: ThreadClock) -> None:
     if recording.ending:
         return
-    if recording.windows and recording.windows.attention:
+    if recording.windows and recording.windows.needs_poll:
         recording.poll(thread)
-    for listener in getattr(recording, listeners):
+    for listener in getattr(recording.subscriptions, event):
         listener(name)

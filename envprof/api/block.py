@@ -24,9 +24,10 @@ def load(path: str | os.PathLike[str]) -> Summary:
     Raises ValueError, with the cause, if `path` holds none of these.
     """
     with Isolated():
-        from envprof.analysis.load import load_summary
+        from envprof.reader.load import load_summary
+        from envprof.store.files import write_if_allowed
 
-        return load_summary([Path(path).expanduser()])
+        return load_summary([Path(path).expanduser()], keep=write_if_allowed)
 
 
 def profile(on_result: Callable[[Summary], object] | None = None, **options: Any) -> Profile:

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from envprof.api.annotations import traced
+from envprof.api.tracing import traced
 
 _Function = Callable[..., Any]
 _Region = AbstractContextManager[None]

@@ -8,17 +8,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from envprof.analysis.run import read_summary
-from envprof.capture import compat, dispatch, joining, lifecycle
+from envprof.capture import compat, dispatch, lifecycle
+from envprof.capture.backends import user
 from envprof.capture.compat import machine
 from envprof.capture.compat.dynamo import unseen
-from envprof.capture.profilers import user
 from envprof.capture.recording import Recording
-from envprof.ending import Ending
+from envprof.finish.ending import Ending
 from envprof.isolation import Isolated
+from envprof.launch import joining
 from envprof.messages import Message, free_threaded, internal_error, printable
 from envprof.options import Options, from_keywords
 from envprof.originals import time
+from envprof.reader.run import read_summary
 from envprof.report import brief
 from envprof.schedule import Action
 from envprof.summary.run import Summary
@@ -74,7 +75,7 @@ class Session:
         recording.writer.activate()  # the user asked for this one, however little it holds
         for message in self._said:
             tell(message)
-            recording.tell(message)
+            recording.note(message)
         recording.starting_ns = time.perf_counter_ns() - since_ns
 
     @unseen

@@ -9,7 +9,7 @@ import mmap
 import weakref
 from collections.abc import Callable
 
-from envprof.capture.phases import DATA, FORWARD, OTHER, current
+from envprof.capture.steps.phases import DATA, FORWARD, OTHER, current
 from envprof.originals import perf_counter_ns
 
 BRIEF_NS = 500_000_000

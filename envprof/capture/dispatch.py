@@ -13,30 +13,32 @@ import torch
 from torch import is_grad_enabled
 from torch.utils.data import DataLoader
 
-from envprof.capture import graphs, user_code
-from envprof.capture.compat import hooks, interpreter, ranges
+from envprof.capture.compat import ranges
 from envprof.capture.compat.dynamo import set_eval_frame, skipped, unseen
-from envprof.capture.compat.wrappers_like_importlib_bootstrap import compiled_step
-from envprof.capture.cruise import Cruise
-from envprof.capture.phases import (
+from envprof.capture.hooks import install
+from envprof.capture.hooks.wrappers_like_importlib_bootstrap import compiled_step
+from envprof.capture.recording import Recording, has_parameters
+from envprof.capture.runtime import interpreter, user_code
+from envprof.capture.steps import graphs
+from envprof.capture.steps.event_log import EventLog
+from envprof.capture.steps.phases import (
     BACKWARD,
     DATA,
+    DURATION_SHIFT,
     FORWARD,
     NO_CALL,
     OPTIMIZER,
     OTHER,
-    VISIT_SHIFT,
     ThreadClock,
     current,
 )
-from envprof.capture.recording import Recording, has_parameters
 from envprof.messages import Message
 from envprof.originals import perf_counter_ns
 
 Action = Callable[[Recording, ThreadClock], object]
-# The thread, the phase, the one before it, the phase's total so far, its subject, and who was told. For a
-# phase that was entered the short way, the cruise has that total, and nobody was told.
-_Token = tuple[ThreadClock, int, int, int | Cruise, object, tuple[Recording, ...]]
+# The thread, the phase, the phase before it, the phase's total so far, its subject, and the recordings that
+# heard of it. For a phase that was entered on the fast path, the event log stands in place of the total.
+_Token = tuple[ThreadClock, int, int, int | EventLog, object, tuple[Recording, ...]]
 
 _NESTED_MODULE = -1
 _HIDES_MODULES = (FORWARD, DATA, BACKWARD)  # a module called in these belongs to that phase
@@ -95,8 +97,8 @@ def enter(phase: int, subject: object) -> _Token | None:
     compiler = set_eval_frame(None)
     thread.busy = True
     try:
-        if thread.cruise:
-            _stop_cruising()
+        if thread.event_log:
+            _stop_fast_path()
         if start_at_first_hook:
             start_at_first_hook(phase, subject)
         active = recordings
@@ -121,10 +123,10 @@ def enter(phase: int, subject: object) -> _Token | None:
                 if stepped is not None and not thread.optimizer_depth:
                     recording.step_event(thread, recording.rule.optimizer_stepped, stepped, True)
                 windows = recording.windows
-                unsettled = recording.ledger.step is None or recording.rule.batch_in_use
-                if unsettled or (windows and (windows.part or windows.attention)):
+                unsettled = recording.rows.step is None or recording.rule.batch_in_use
+                if unsettled or (windows and (windows.segment or windows.needs_poll)):
                     recording.entering(thread, phase)
-                for entered in recording.on_enter[phase]:
+                for entered in recording.subscriptions.entered[phase]:
                     entered(phase, subject)
                 watching |= recording.watch_modules
             except Exception as error:
@@ -151,10 +153,11 @@ def leave(token: _Token, returned: bool) -> None:
     compiler = set_eval_frame(None)
     thread.busy = True
     try:
-        if isinstance(before_ns, Cruise):
-            _stop_cruising()
-            before_ns, active = before_ns.total_on_entering(phase), recordings
-            thread.backward_depth += phase == BACKWARD  # the short way does not count it
+        if isinstance(before_ns, EventLog):
+            _stop_fast_path()
+            before_ns = before_ns.optimizer_ns if phase == OPTIMIZER else before_ns.totals_ns[phase]
+            active = recordings
+            thread.backward_depth += phase == BACKWARD  # the fast path does not count it
         active = active or recordings  # a child may have begun to record during this call
         if phase == _NESTED_MODULE:
             _leave_nested_module(subject, active)
@@ -162,9 +165,9 @@ def leave(token: _Token, returned: bool) -> None:
         thread.switch(previous, perf_counter_ns())
         thread.skip_modules = previous in _HIDES_MODULES and not _watching_modules(active)
         thread.worked |= phase != OPTIMIZER
-        visit = (thread.totals_ns[phase] - before_ns) << VISIT_SHIFT | phase
+        duration = (thread.totals_ns[phase] - before_ns) << DURATION_SHIFT | phase
         if phase == DATA and (not returned or isinstance(subject, DataLoader)):
-            visit |= NO_CALL
+            duration |= NO_CALL
         stepped = _optimizers_done(thread, phase, subject, returned) if phase >= BACKWARD else None
         if graph := thread.graph:
             if stepped:
@@ -176,8 +179,8 @@ def leave(token: _Token, returned: bool) -> None:
                 continue
             try:
                 if previous != phase:  # else it is part of an outer call, such as a wrapping optimizer's
-                    recording.visits.append(visit)
-                for left in recording.on_leave[phase]:
+                    recording.rows.phase_durations.append(duration)
+                for left in recording.subscriptions.left[phase]:
                     left(phase, subject, returned)
                 if graph:  # nothing has run yet
                     continue
@@ -185,12 +188,12 @@ def leave(token: _Token, returned: bool) -> None:
                 if stepped and len(stepped) == 1:
                     recording.step_event(thread, rule.optimizer_stepped, stepped[0])
                     if phase == OPTIMIZER and previous == OTHER:
-                        recording.cruising.offer(thread)
+                        recording.try_fast_path(thread)
                 elif stepped:
                     recording.step_event(thread, rule.optimizers_stepped, stepped)
                 elif phase == FORWARD and returned and not rule.ignores_models:
                     recording.step_event(thread, rule.model_called, subject, is_grad_enabled())
-                elif rule.counts_batches and phase == DATA and not visit & NO_CALL:
+                elif rule.counts_batches and phase == DATA and not duration & NO_CALL:
                     rule.batch_delivered()
             except Exception as error:
                 contain(recording, error)
@@ -208,10 +211,10 @@ def _enter_unrecorded(thread: ThreadClock, phase: int, subject: object) -> _Toke
     return thread, phase, thread.switch(phase, perf_counter_ns()), thread.totals_ns[phase], subject, ()
 
 
-def _stop_cruising() -> None:
+def _stop_fast_path() -> None:
     for recording in recordings:
         try:
-            recording.cruising.stop()
+            recording.stop_fast_path()
         except Exception as error:
             contain(recording, error)
 
@@ -226,7 +229,7 @@ def _optimizers_done(thread: ThreadClock, phase: int, subject: object, returned:
         if not ranges.in_backward():
             return [subject]
         _stepped_in_backward.append(subject)
-        _stop_cruising()  # so that backward, which may be another thread's, ends the long way
+        _stop_fast_path()  # so that backward, which may be another thread's, ends on the slow path
         return None
     thread.backward_depth -= 1
     if not _stepped_in_backward or thread.backward_depth or ranges.in_backward():
@@ -244,13 +247,13 @@ def _watching_modules(active: tuple[Recording, ...]) -> bool:
 
 
 def _enter_nested_module(thread: ThreadClock, module: object, active: tuple[Recording, ...]) -> _Token | None:
-    """Reached only while modules are watched, or once when another thread wants this one's attention."""
+    """Reached only while modules are watched, or once when another thread wants this one's window closed."""
     for recording in active:
         try:
-            if recording.windows and recording.windows.attention:
+            if recording.windows and recording.windows.needs_poll:
                 recording.poll(thread)
             if recording.watch_modules and not recording.failed:
-                for entered in recording.on_module_enter:
+                for entered in recording.subscriptions.module_entered:
                     entered(module)
         except Exception as error:
             contain(recording, error)
@@ -262,14 +265,14 @@ def _enter_nested_module(thread: ThreadClock, module: object, active: tuple[Reco
 def _leave_nested_module(module: object, watching: tuple[Recording, ...]) -> None:
     for recording in watching:
         try:
-            for left in () if recording.failed else recording.on_module_leave:
+            for left in () if recording.failed else recording.subscriptions.module_left:
                 left(module)
         except Exception as error:
             contain(recording, error)
 
 
 def _drop_window(recording: Recording, thread: ThreadClock) -> None:
-    if recording.windows and recording.windows.part:
+    if recording.windows and recording.windows.segment:
         recording.poll(thread)
 
 
@@ -291,7 +294,7 @@ def _take_compiled_step(thread: ThreadClock) -> object:
 
 
 def _capture_starting(graph: object) -> None:
-    _stop_cruising()
+    _stop_fast_path()
     current.thread.graph = graphs.begin_capture(graph)
 
 
@@ -306,7 +309,7 @@ def _graph_replayed(graph: object) -> None:
 
     def count(recording: Recording, thread: ThreadClock) -> None:
         if graphs.holds_whole_step(graph):
-            recording.tell(_WHOLE_STEP_GRAPH)
+            recording.note(_WHOLE_STEP_GRAPH)
         elif recording.rule.ignores_models:
             return
         recording.step_event(thread, graphs.replay, graph, recording.rule)
@@ -335,8 +338,8 @@ def _thread_starting(new: Any) -> None:
     """The main thread may now wait for the new one, unable to close a window that the new one needs gone."""
 
     def close_startup(recording: Recording, thread: ThreadClock) -> None:
-        part = recording.windows and recording.windows.part
-        if part and part.wanted.kind == "startup" and not _is_housekeeping(new):
+        segment = recording.windows and recording.windows.segment
+        if segment and segment.wanted.kind == "startup" and not _is_housekeeping(new):
             recording.missed_operators = True
             recording.interrupt_window(thread)
 
@@ -353,7 +356,7 @@ def thread_ending() -> None:
     each(Recording.release_window, also_failed=True)
 
 
-HOOKS = hooks.Hooks(
+HOOKS = install.Hooks(
     enter,
     leave,
     _optimizer_built,

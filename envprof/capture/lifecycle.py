@@ -6,13 +6,15 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
-from envprof.capture import children, dispatch, phases
-from envprof.capture.compat import hooks, interpreter, signals
+from envprof.capture import children, dispatch
 from envprof.capture.compat.dynamo import unseen
 from envprof.capture.compat.patches import Patches
-from envprof.capture.identity import Identity
-from envprof.capture.phases import ThreadClock
+from envprof.capture.hooks import install
 from envprof.capture.recording import Recording
+from envprof.capture.runtime import interpreter, signals
+from envprof.capture.steps import phases
+from envprof.capture.steps.phases import ThreadClock
+from envprof.launch.identity import Identity
 from envprof.options import Options
 from envprof.originals import os, perf_counter_ns
 from envprof.schedule import Action
@@ -28,7 +30,7 @@ _interrupts: list[BaseException] = []
 def install_hooks() -> None:
     global _patches
     if _patches is None:
-        _patches = hooks.install(dispatch.HOOKS)
+        _patches = install.install(dispatch.HOOKS)
         _follow_forks()
 
 
@@ -63,7 +65,7 @@ def finish(recording: Recording, status: EndStatus, error: BaseException | None 
 def own_time() -> Iterator[None]:
     """Keeps the start or end of one recording out of the steps of the others."""
     for recording in dispatch.recordings:
-        recording.cruising.stop()
+        recording.stop_fast_path()
     thread = phases.current.thread
     previous = thread.switch(phases.OWN, perf_counter_ns())
     try:
@@ -74,8 +76,8 @@ def own_time() -> Iterator[None]:
 
 def _set_recordings(recordings: tuple[Recording, ...]) -> None:
     for recording in recordings:
-        recording.has_company = len(recordings) > 1
-        recording.cruising.stop()
+        recording.shares_hooks = len(recordings) > 1
+        recording.stop_fast_path()
     dispatch.recordings = recordings
 
 
@@ -102,7 +104,7 @@ def _before_fork() -> None:
     """A child forked inside a window would go on recording, and one of our threads might hold a lock."""
 
     def pause(recording: Recording, thread: ThreadClock) -> None:
-        if not (recording.recorder and recording.recorder.survives_fork):
+        if not (recording.backend and recording.backend.survives_fork):
             recording.interrupt_window(thread)
         with recording.own_time(thread):
             recording.ticker.stop(_FORK_WAIT_S)
@@ -137,7 +139,7 @@ _interrupt_job = interpreter.AfterFork(_raise_interrupt, always_waits=True)
 @unseen
 def _resume() -> None:
     def resume(recording: Recording, thread: ThreadClock) -> None:
-        if recording.windows and recording.windows.attention:
+        if recording.windows and recording.windows.needs_poll:
             recording.poll(thread)
 
     _in_fork_hook(resume)
@@ -152,10 +154,10 @@ def _forget_parent() -> None:
 
     def drop(recording: Recording, _: ThreadClock) -> None:
         recording.failed = True  # keeps it silent
-        recording.cruising.stop()
+        recording.stop_fast_path()
         if recording.windows:
             recording.windows.discard()
-        recording.close_observers()
+        recording.close_collectors()
 
     since_ns = perf_counter_ns()
     for recording in dispatch.recordings:

@@ -1,4 +1,4 @@
-"""One recording of one process: joins the step rule, the windows, the observers and the writer."""
+"""One recording of one process: joins the step rule, the windows, the collectors and the writer."""
 
 from __future__ import annotations
 
@@ -6,37 +6,39 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from envprof.capture import phases
-from envprof.capture.background import Background
-from envprof.capture.compat import interpreter, signals
-from envprof.capture.cruising import Cruising
-from envprof.capture.identity import Identity
-from envprof.capture.ledger import StepLedger
-from envprof.capture.observer import Observer, listeners
-from envprof.capture.observers import host_memory, make_observers
-from envprof.capture.pace import Pace
-from envprof.capture.phases import BACKWARD, DATA, OWN, ThreadClock
-from envprof.capture.plan import Plan
-from envprof.capture.profilers import make_recorder
-from envprof.capture.steps import StepRule
+from envprof.capture.backends import make_backend
+from envprof.capture.collectors import make_collectors
+from envprof.capture.context import Collector, Needs
+from envprof.capture.runtime import interpreter, memory, signals
+from envprof.capture.runtime.background import Background
+from envprof.capture.steps import phases
+from envprof.capture.steps.cadence import EARLY_STEPS, Cadence
+from envprof.capture.steps.fast_path import FastPath
+from envprof.capture.steps.phases import BACKWARD, DATA, OWN, ThreadClock
+from envprof.capture.steps.rows import RowBuilder
+from envprof.capture.steps.rule import StepRule
+from envprof.capture.subscriptions import Subscriptions
 from envprof.capture.window_host import WindowHost
-from envprof.capture.windows import Part, Windows
+from envprof.capture.windows.machine import Segment, Windows
+from envprof.capture.windows.plan import Plan
 from envprof.capture.writer import Writer, check_backlog
-from envprof.messages import Message, internal_error, say
+from envprof.launch.identity import Identity
+from envprof.messages import Message, internal_error, warn
 from envprof.options import Options
 from envprof.originals import threads, time
 from envprof.schedule import Action, schedule
 from envprof.store import records, steps
+from envprof.store.folder import Write
 
 _WATCH_S = 0.01  # a window can fill with 10,000 events in this time
 _HAND_OVER_S = 1.0
 _GIVE_WAY_S = 5.0
 _EXIT_S = 2.0
-_MOST_MESSAGES = 100
+_MAX_MESSAGES = 100
 
 
 class Recording:
-    """Its methods are called through `dispatch`, which contains their failures."""
+    """`dispatch` calls its methods and contains their failures. Collectors see it only as a `Context`."""
 
     def __init__(
         self,
@@ -50,45 +52,40 @@ class Recording:
         self.identity = identity
         self.failed = False
         self.ending = False
-        self.watch_modules = False  # observers set it to hear of every module call
+        self.watch_modules = False  # a collector hears of every module call in the open window
         self.starting_ns = 0
         self.saving_ns = 0
         self.missed_operators = False  # the startup window closed for a thread and has not resumed
         self._started_ns = time.perf_counter_ns() - (time.time_ns() - identity.started_ns)
         self._ask_main_thread = ask_main_thread
         self._lock = threads.RLock()
-        self._told: set[Message] = set()
+        self._noted: set[Message] = set()
         self._next_tick_s = 0.0
-        self.visits: list[int] = []  # to phases, as `phases.VISIT_SHIFT` describes
-        self.pace = Pace()
-        self.cruising = Cruising(self, self._lock, self.pace)
-        self.has_company = False  # another recording hears the same hooks
-        self.ledger = StepLedger(self._started_ns, self._log_numbering)
-        self.rule = StepRule(options.step_source, self.ledger, has_parameters)
-        self.writer = Writer(lambda: identity.make_folder(options), self._take_rows, self.fail, identity.tend)
+        self.shares_hooks = False  # another recording hears the same hooks
+        self.rows = RowBuilder(self._started_ns, self._log_numbering)
+        self.rule = StepRule(options.step_source, self.rows, has_parameters)
+        self._cadence = Cadence()
+        self._fast_path = FastPath(self.rows, self.rule, self._cadence, self._lock)
+        self.rows.catch_up = self._fast_path.catch_up
+        self.writer = Writer(lambda: identity.make_folder(options), self.rows.take, self.fail, identity.tend)
         self.ticker = Background(self._tick)
-        self._host = WindowHost(self, thread_ending)
+        self.subscriptions = Subscriptions()
+        self._host = WindowHost(
+            self,
+            self.subscriptions,
+            on_change=self._window_changed,
+            refresh_placement=self.refresh_placement,
+            thread_ending=thread_ending,
+        )
         self.plan = _plan(options, custom_schedule)
-        self.plan.on_add = self.cruising.stop
-        self.recorder = make_recorder(self)
+        self.plan.on_add = self.stop_fast_path
+        self.backend, of_backend = make_backend(self)
         limit_bytes = int(options.timeline_limit * 2**20)
         self.windows: Windows | None = (
-            Windows(self.recorder, limit_bytes, self._host) if self.recorder else None
+            Windows(self.backend, limit_bytes, self._host) if self.backend else None
         )
-        self.observers = make_observers(self)
-        self.listen()
-        self._on_step = listeners(self.observers, "step_began")
-        stepping = (found for found in self.observers if type(found).step_began is not Observer.step_began)
-        self.counting_steps = [found for found in stepping if not found.skips_steps]
-        self._on_every_step = listeners(self.counting_steps, "step_began")
-        self._on_tick = listeners(self.observers, "tick")
-        self._on_window_tick = listeners(self.observers, "window_tick")
-        self.on_module_enter = listeners(self.observers, "module_entered")
-        self.on_module_leave = listeners(self.observers, "module_left")
-        self.on_region_enter = listeners(self.observers, "region_entered")
-        self.on_region_leave = listeners(self.observers, "region_left")
-        self.on_mark = listeners(self.observers, "marked")
-        self.writer.flushes = listeners(self.observers, "flush")
+        self.writer.collectors = list(make_collectors(self, of_backend, self._cadence, self.rule.stepping))
+        self.subscriptions.update(self.writer.collectors)
 
     def start(self) -> None:
         if self.windows is None:  # without windows there is no telling whether it runs operators
@@ -97,53 +94,75 @@ class Recording:
         self.ticker.start()
         self.writer.background.start()
 
-    def listen(self) -> None:
-        """Asks the observers again which phases they follow."""
-        following = [[found for found in self.observers if found.follows(phase)] for phase in range(OWN)]
-        self.cruising.listen(following)
-        self.on_enter = [listeners(observers, "entered") for observers in following]
-        self.on_leave = [listeners(observers, "left") for observers in following]
+    # What collectors may ask. `context` describes these.
 
-    def tell(self, message: Message) -> None:
-        """Puts `message` in the summary, once."""
-        if message not in self._told and len(self._told) < _MOST_MESSAGES:
-            self._told.add(message)
+    def subscribe(self, collector: Collector, needs: Needs) -> None:
+        self.stop_fast_path()
+        collector.needs = needs
+        self.subscriptions.update(self.subscriptions.collectors)
+
+    def wake_at(self, collector: Collector, step: float) -> None:
+        self.subscriptions.wake_steps[collector] = step
+
+    def write(self, write: Write, wait_s: float = 0.0) -> None:
+        self.writer.submit(write, wait_s)
+
+    def note(self, message: Message) -> None:
+        if message not in self._noted and len(self._noted) < _MAX_MESSAGES:
+            self._noted.add(message)
             self.writer.log(records.Note(id=message.id, text=message.text))
 
     def records_windows(self) -> bool:
-        """Whether this process will still open the windows that its plan holds."""
         is_on = self.windows is not None and not self.windows.off
         return is_on and self.options.records_rank(self.identity.placement.rank or 0)
 
     def fail(self, error: Exception) -> None:
-        """Switches the recording off. Any thread may call it."""
         had_failed, self.failed = self.failed, True
-        self.cruising.stop()
+        self.stop_fast_path()
         if not had_failed:
             message = internal_error(error)
-            say(message)
-            self.tell(message)
+            warn(message)
+            self.note(message)
         if self.windows:
             self.windows.cancel()
 
     # The job's events.
 
+    def try_fast_path(self, thread: ThreadClock) -> None:
+        """Called when the thread's optimizer has just stepped, outside any other phase."""
+        rows, windows, step = self.rows, self.windows, self.rows.step or 0
+        if step < EARLY_STEPS or self.shares_hooks or self.failed or rows.flags:
+            return
+        if windows and (
+            windows.segment or windows.needs_poll or not self.plan.is_over(step, rows.schedule_offset)
+        ):
+            return
+        if fetches := self.subscriptions.fetches:
+            self._fast_path.start(thread, self.subscriptions.next_slow_step(), fetches)
+        if self.plan.extras:  # another thread has just asked for a window
+            self.stop_fast_path()
+
+    def stop_fast_path(self) -> None:
+        self._fast_path.stop(discard=self.failed)
+
     def entering(self, thread: ThreadClock, phase: int) -> None:
         """Needed only before step 0, around windows, and while batches are the steps."""
-        ledger, windows = self.ledger, self.windows
+        rows, windows = self.rows, self.windows
         if phase == DATA and self.rule.batch_in_use:
             self.step_event(thread, self.rule.batch_finished)
-        if ledger.step is None and (phase != DATA or self._may_lead(thread)):
-            self.step_event(thread, ledger.begin)
-        if windows and windows.attention:
+        if rows.step is None and (phase != DATA or self._may_step(thread)):
+            self.step_event(thread, rows.begin)
+        if windows and windows.needs_poll:
             self.poll(thread)
-        if windows and windows.part and phase == BACKWARD:
+        if windows and windows.segment and phase == BACKWARD:
             with self.own_work(thread):
                 windows.before_backward()
 
     def step_event(self, thread: ThreadClock, event: Callable[..., None], *args: object) -> None:
         """Tells the step rule of `event`, and follows it to the next step if it ends one."""
-        if self.windows and self.windows.part:  # an interrupt must not come between the step and its window
+        if (
+            self.windows and self.windows.segment
+        ):  # an interrupt must not come between the step and its window
             with signals.held_back():
                 self._follow_step_rule(thread, event, args)
         else:
@@ -152,10 +171,10 @@ class Recording:
     def _follow_step_rule(
         self, thread: ThreadClock, event: Callable[..., None], args: tuple[object, ...]
     ) -> None:
-        self.cruising.stop()
+        self.stop_fast_path()
         with self._lock:
             event(*args)
-            moved, self.ledger.moved = self.ledger.moved, False
+            moved, self.rows.moved = self.rows.moved, False
         if moved:
             self._begin_step(thread)
 
@@ -170,8 +189,8 @@ class Recording:
                 windows.give_way()
             if takes_kineto and not self._await_close(_GIVE_WAY_S):
                 windows.give_up()
-                if self.recorder:
-                    self.recorder.abandon()
+                if self.backend:
+                    self.backend.abandon()
 
     def interrupt_window(self, thread: ThreadClock) -> None:
         if self.windows and self._host.owner is thread:
@@ -194,23 +213,22 @@ class Recording:
     def refresh_placement(self) -> None:
         if placement := self.identity.refresh_placement():
             self.writer.log(placement)
-            self.listen()
 
     def finish(self, thread: ThreadClock, status: records.EndStatus, error: BaseException | None) -> None:
         """Closes what is open and writes the rest."""
         self.ending = True
-        self.cruising.stop()
+        self.stop_fast_path()
         elapsed_ns = time.perf_counter_ns() - self._started_ns
-        peak_bytes = host_memory.peak_bytes()
+        peak_bytes = memory.peak_bytes()
         try:
             if error is not None and not self.failed:
-                for job_failed in listeners(self.observers, "job_failed"):
+                for job_failed in self.subscriptions.of("job_failed"):
                     job_failed(error)
             self._finish_steps_and_windows(thread)
         finally:
             self.ticker.stop(_EXIT_S)
             self.writer.background.stop(_EXIT_S)
-            self.close_observers()
+            self.close_collectors()
         self.writer.flush(final=True)
         if folder := self.writer.folder:
             end = records.End(
@@ -222,15 +240,15 @@ class Recording:
             )
             folder.append(end)
 
-    def close_observers(self) -> None:
-        for close in listeners(self.observers, "close"):
+    def close_collectors(self) -> None:
+        for close in self.subscriptions.of("close"):
             close()
 
     # Steps and windows.
 
     def _finish_steps_and_windows(self, thread: ThreadClock) -> None:
         if self.rule.batch_in_use and not self.failed:
-            self.ledger.flags |= steps.OPEN_ENDED
+            self.rows.flags |= steps.OPEN_ENDED
             self.rule.batch_finished()
         if windows := self.windows:
             with self.own_work(thread):
@@ -238,20 +256,25 @@ class Recording:
             if not self._await_close(_EXIT_S):
                 windows.give_up()
 
-    def _may_lead(self, thread: ThreadClock) -> bool:
+    def _window_changed(self, is_open: bool) -> None:
+        self.watch_modules = is_open and self.subscriptions.needs_modules
+        if is_open:
+            self.ticker.wake()  # it keeps the window within its size
+
+    def _may_step(self, thread: ThreadClock) -> bool:
         """A thread that only fetches data is probably prefetching for another."""
         return thread.ident == self._host.main_thread or self.options.step_source == "dataloader"
 
     def _begin_step(self, thread: ThreadClock) -> None:
-        ledger, windows = self.ledger, self.windows
-        step = ledger.step
+        rows, windows = self.rows, self.windows
+        step = rows.step
         if step is not None and step < 2:
             self.refresh_placement()
             self.writer.activate()
-        if windows and (windows.part or not self.plan.is_over(step, ledger.schedule_offset)):
-            wanted = self.plan.window_for(step, ledger.schedule_offset)
+        if windows and (windows.segment or not self.plan.is_over(step, rows.schedule_offset)):
+            wanted = self.plan.window_for(step, rows.schedule_offset)
             rank = self.identity.placement.rank
-            if (wanted or windows.part) and not self.options.records_rank(rank or 0):
+            if (wanted or windows.segment) and not self.options.records_rank(rank or 0):
                 wanted = None
                 if rank is not None:  # it may have recorded its start-up before it knew its rank
                     windows.cancel()
@@ -259,42 +282,42 @@ class Recording:
                 if wanted and wanted.kind != "startup":
                     self._take_over_from_main_thread(windows, thread)
                 with self.own_work(thread):
-                    windows.begin_step(step, ledger.numbering, wanted)
-                    if windows.part:
-                        ledger.flags |= steps.RECORDED
+                    windows.begin_step(step, rows.numbering, wanted)
+                    if windows.segment:
+                        rows.flags |= steps.RECORDED
                 if step:
-                    ledger.begin_again()
-        everyone = self.pace.is_due(step, ledger.began)
-        for began in self._on_step if everyone else self._on_every_step:
+                    rows.begin_again()
+        subscriptions, reads = self.subscriptions, self._cadence.is_due(step, rows.began)
+        for began in subscriptions.step_with_reading if reads else subscriptions.step:
             began(step)
 
     def _take_over_from_main_thread(self, windows: Windows, thread: ThreadClock) -> None:
-        part = windows.part
-        if part and part.thread == self._host.main_thread != thread.ident and not part.awaited:
-            part.awaited = True
+        segment = windows.segment
+        if segment and segment.thread == self._host.main_thread != thread.ident and not segment.awaited:
+            segment.awaited = True
             windows.release()
             self._await_close(_HAND_OVER_S)
 
     def _await_close(self, timeout_s: float) -> bool:
         """Waits for another thread to close its window. The lock must not be held."""
         assert self.windows
-        part = self.windows.part
-        if part is None or part.orphaned or part.thread == threads.get_ident():
-            return part is None
+        segment = self.windows.segment
+        if segment is None or segment.orphaned or segment.thread == threads.get_ident():
+            return segment is None
         started_s = time.monotonic()
         with interpreter.waking_main_thread() as wake:
-            while self.windows.part is part and (waited_s := time.monotonic() - started_s) < timeout_s:
-                self._ask_owner(part)
-                if waited_s > 0.05 and part.thread == self._host.main_thread:
+            while self.windows.segment is segment and (waited_s := time.monotonic() - started_s) < timeout_s:
+                self._ask_owner(segment)
+                if waited_s > 0.05 and segment.thread == self._host.main_thread:
                     wake()
                 time.sleep(0.005)
         with self._lock:  # it may still be stopping
-            return self.windows.part is not part
+            return self.windows.segment is not segment
 
-    def _ask_owner(self, part: Part) -> None:
+    def _ask_owner(self, segment: Segment) -> None:
         if owner := self._host.owner:
             owner.skip_modules = False
-        if part.thread == self._host.main_thread:
+        if segment.thread == self._host.main_thread:
             self._ask_main_thread()
 
     @contextlib.contextmanager
@@ -305,7 +328,7 @@ class Recording:
     @contextlib.contextmanager
     def own_time(self, thread: ThreadClock) -> Iterator[None]:
         """envprof's time on a thread of the job's. The job's signal handlers wait until it ends."""
-        self.cruising.stop()
+        self.stop_fast_path()
         with signals.held_back():
             started_ns = time.perf_counter_ns()
             previous = thread.switch(OWN, started_ns)
@@ -316,11 +339,6 @@ class Recording:
                 thread.switch(previous, now_ns)
                 self.saving_ns += (now_ns - started_ns) * (previous != OWN)
 
-    def _take_rows(self) -> bytes:
-        self.cruising.catch_up()
-        rows = self.ledger.rows
-        return b"".join([rows.popleft() for _ in range(len(rows))])
-
     def _log_numbering(self, numbering: int, source: str) -> None:
         self.writer.log(records.Numbering(numbering=numbering, source=source))
 
@@ -328,7 +346,7 @@ class Recording:
 
     def _tick(self) -> float | None:
         windows = self.windows
-        tick_s = self.pace.tick_s(in_window=bool(windows and windows.part))
+        tick_s = self._cadence.tick_s(in_window=bool(windows and windows.segment))
         try:
             if windows:
                 self._watch(windows)
@@ -336,24 +354,24 @@ class Recording:
             self._next_tick_s = min(self._next_tick_s, now_s + tick_s)  # a window may have opened
             if now_s >= self._next_tick_s and not self.failed:
                 self._next_tick_s = now_s + tick_s - _WATCH_S / 2
-                self.cruising.limit_tape()
-                check_backlog(len(self.ledger.rows))
-                for tick in self._on_tick:
+                self._fast_path.limit_log()
+                check_backlog(len(self.rows.rows))
+                for tick in self.subscriptions.tick:
                     tick()
         except Exception as error:
             self.fail(error)
-        if windows and windows.part:
+        if windows and windows.segment:
             return _WATCH_S
         return None if self.failed else tick_s
 
     def _watch(self, windows: Windows) -> None:
-        if part := windows.watch():
-            self._ask_owner(part)
+        if segment := windows.watch():
+            self._ask_owner(segment)
         elif windows.resumes_anywhere:
             self._ask_main_thread()
-        for tick in self._on_window_tick if windows.part else ():
+        for tick in self.subscriptions.window_tick if windows.segment else ():
             tick()
-        if not self.writer.active and windows.part and self.recorder and self.recorder.has_events():
+        if not self.writer.active and windows.segment and self.backend and self.backend.has_events():
             self.writer.activate()
 
 

@@ -11,12 +11,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from envprof.capture import phases
-from envprof.capture.background import Background
-from envprof.capture.compat import interpreter, ranges
+from envprof.capture.compat import ranges
 from envprof.capture.compat.dynamo import unseen
 from envprof.capture.compat.patches import Patches
-from envprof.capture.compat.signals import get_handler, set_handler
+from envprof.capture.runtime import interpreter
+from envprof.capture.runtime.background import Background
+from envprof.capture.runtime.signals import get_handler, set_handler
+from envprof.capture.steps import phases
 from envprof.originals import main_thread_id, os, threads, time
 
 _PATIENCE_S = 5.0  # for a backward pass to end, after which the open window is given up

@@ -4,31 +4,37 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from envprof.capture import phases
 from envprof.capture.compat import kineto, machine, ranges
-from envprof.capture.observer import listeners
-from envprof.capture.profilers.base import Capture
-from envprof.capture.windows import Part
+from envprof.capture.context import Context
+from envprof.capture.steps import phases
+from envprof.capture.subscriptions import Subscriptions
+from envprof.capture.windows.backend import Capture
+from envprof.capture.windows.machine import Segment
 from envprof.messages import Message
 from envprof.originals import main_thread_id, threads
 from envprof.store import records, steps
 from envprof.store.folder import ProcessFolder
-
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
 # Long enough for a healthy disk; slower storage finishes behind the job's back.
 _SAVE_WAIT_S = 0.25
 
 
 class WindowHost:
-    def __init__(self, recording: Recording, thread_ending: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        subscriptions: Subscriptions,
+        *,
+        on_change: Callable[[bool], None],
+        refresh_placement: Callable[[], None],
+        thread_ending: Callable[[], None],
+    ) -> None:
+        """`on_change` is told whether a window is open."""
         self.main_thread = main_thread_id()
         self.owner: phases.ThreadClock | None = None  # of the open window
-        self._recording = recording
-        self._thread_ending = thread_ending
+        self._context, self._subscriptions, self._on_change = context, subscriptions, on_change
+        self._refresh_placement, self._thread_ending = refresh_placement, thread_ending
 
     def thread(self) -> int:
         return threads.get_ident()
@@ -39,7 +45,7 @@ class WindowHost:
         return next((found.name for found in threading.enumerate() if found.ident == me), unlisted)
 
     def can_switch(self) -> bool:
-        return not ranges.in_backward() and not machine.capturing_graph(self._recording.options.device)
+        return not ranges.in_backward() and not machine.capturing_graph(self._context.options.device)
 
     def job_profiler_active(self) -> bool:
         return kineto.job_profiler_active(ours_is_open=self.owner is phases.current.thread)
@@ -50,48 +56,49 @@ class WindowHost:
     def on_stack(self, holder: object) -> bool:
         return ranges.on_stack(holder)
 
-    def opened(self, part: Part) -> None:
+    def opened(self, segment: Segment) -> None:
         self.owner = phases.current.thread
-        if part.thread != self.main_thread:  # a thread that ends with its window open can crash the job
+        if segment.thread != self.main_thread:  # a thread that ends with its window open can crash the job
             phases.at_end_of_thread(self._thread_ending)
-        self._recording.ledger.flags |= steps.RECORDED
-        self._recording.ticker.wake()  # it keeps the window within its size
-        for opened in listeners(self._recording.observers, "window_opened"):
-            opened(part.name, part.wanted.kind)
+        self._context.rows.flags |= steps.RECORDED
+        self._on_change(True)
+        for opened in self._subscriptions.of("window_opened"):
+            opened(segment.name, segment.wanted.kind)
 
-    def closing(self, part: Part) -> None:
+    def closing(self, segment: Segment) -> None:
         self.owner = None
-        for closing in reversed(listeners(self._recording.observers, "window_closing")):
+        self._on_change(False)
+        for closing in reversed(self._subscriptions.of("window_closing")):
             closing()
 
     def trace_metadata(self) -> dict[str, object]:
-        self._recording.refresh_placement()
-        identity = self._recording.identity
+        self._refresh_placement()
+        identity = self._context.identity
         placement = identity.placement
         return {
             "distributedInfo": {"rank": placement.rank or 0, "world_size": placement.world_size or 1},
             "traceName": identity.run_id,
         }
 
-    def save(self, part: Part, capture: Capture) -> None:
+    def save(self, segment: Segment, capture: Capture) -> None:
         def write(folder: ProcessFolder) -> None:
             record = records.WindowSaved(
-                name=part.name,
-                kind=part.wanted.kind,
-                numbering=part.numbering,
-                first_step=part.first_step,
-                steps=part.steps,
-                complete=part.complete,
-                thread=part.thread_name,
-                trace=folder.write_trace(part.name, capture.trace) if capture.trace else None,
-                files=[folder.write_window_file(part.name, *file) for file in capture.files.items()],
+                name=segment.name,
+                kind=segment.wanted.kind,
+                numbering=segment.numbering,
+                first_step=segment.first_step,
+                steps=segment.steps,
+                complete=segment.complete,
+                thread=segment.thread_name,
+                trace=folder.write_trace(segment.name, capture.trace) if capture.trace else None,
+                files=[folder.write_window_file(segment.name, *file) for file in capture.files.items()],
                 size_bytes=capture.size_bytes,
             )
             folder.append(record)
 
         for message in capture.messages:
-            self.tell(message)
-        self._recording.writer.submit(write, 0 if self._recording.ending else _SAVE_WAIT_S)
+            self.note(message)
+        self._context.write(write, 0 if self._context.ending else _SAVE_WAIT_S)
 
-    def tell(self, message: Message) -> None:
-        self._recording.tell(message)
+    def note(self, message: Message) -> None:
+        self._context.note(message)

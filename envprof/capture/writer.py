@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import collections
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from envprof.capture.background import Background
+from envprof.capture.context import Collector
+from envprof.capture.runtime.background import Background
+from envprof.capture.save_schedule import SaveSchedule
 from envprof.originals import threads, time
 from envprof.store import records, steps
-from envprof.store.folder import ProcessFolder
+from envprof.store.folder import ProcessFolder, Write
 
 FLUSH_INTERVAL_S = 1.0
 _HEARTBEAT_INTERVAL_S = 10.0
-_MOST_WAITING_ROWS = 1_000_000
+_MAX_WAITING_ROWS = 1_000_000
 # All that the job ever waits for storage: this much, and this share of its time.
 _PATIENCE_S = 0.5
 _PATIENCE_SHARE = 0.002
 
-Job = Callable[[ProcessFolder], object]
-Flush = Callable[[ProcessFolder, steps.Rows, bool], None]
-
 
 def check_backlog(waiting_rows: int) -> None:
-    if waiting_rows > _MOST_WAITING_ROWS:
+    if waiting_rows > _MAX_WAITING_ROWS:
         raise OSError(errno.ETIMEDOUT, "the storage has stopped answering")
 
 
@@ -41,13 +40,14 @@ class Writer:
     ) -> None:
         self.folder: ProcessFolder | None = None
         self.active = False
-        self.flushes: list[Flush] = []
+        self.collectors: Sequence[Collector] = ()
+        self._schedules: dict[Collector, SaveSchedule] = collections.defaultdict(SaveSchedule)
         self.background = Background(self._work)
         self._make_folder = make_folder
         self._tend = tend
         self._take_rows = take_rows
         self._on_error = on_error
-        self._jobs: collections.deque[Job] = collections.deque()
+        self._jobs: collections.deque[Write] = collections.deque()
         self._lock = threads.allocate_lock()
         self._ended = False
         self._next_beat_s = 0.0
@@ -62,7 +62,7 @@ class Writer:
     def log(self, record: records.Record) -> None:
         self._jobs.append(lambda folder: folder.append(record))
 
-    def submit(self, job: Job, wait_s: float = 0.0) -> None:
+    def submit(self, job: Write, wait_s: float = 0.0) -> None:
         """Waits up to `wait_s` for the job, so that on healthy storage a kill cannot lose it."""
         done = threads.allocate_lock()
         done.acquire()
@@ -94,12 +94,25 @@ class Writer:
             for job in jobs:
                 job(folder)
             rows = np.frombuffer(data, steps.ROW)
-            for flush in self.flushes:
-                flush(folder, rows, final)
+            for collector in self.collectors:
+                collector.flush(folder, rows, final)
+                self._save_if_due(folder, collector, final)
             if time.monotonic() >= self._next_beat_s:
                 self._next_beat_s = time.monotonic() + _HEARTBEAT_INTERVAL_S
                 folder.beat()
             self._ended = final
+
+    def _save_if_due(self, folder: ProcessFolder, collector: Collector, final: bool) -> None:
+        def save() -> bool:
+            if (content := collector.snapshot()) is not None and collector.file:
+                folder.write_snapshot(collector.file, content)
+            return content is not None
+
+        if collector.changed:
+            collector.changed = False
+            save()
+        elif collector.file and collector.changed is None:
+            self._schedules[collector].run_if_due(save, final)
 
     def _work(self) -> float | None:
         try:

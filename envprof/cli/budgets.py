@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import get_args
 
 from envprof import units
-from envprof.messages import InputError, Message, say
+from envprof.messages import InputError, Message, warn
 from envprof.summary.findings import Severity
 from envprof.summary.run import Process, Summary
 
@@ -58,7 +58,7 @@ def check(summary: Summary, args: argparse.Namespace) -> int:
         raise InputError("the run holds no steps and no operators, so no budget can be checked")
     broken = [*_findings(summary, args.fail_on), *_limits(processes, args)]
     for message in broken:
-        say(message)
+        warn(message)
     if broken:
         return 1
     if summary.missing_ranks:

@@ -14,17 +14,17 @@ import numpy as np
 
 from envprof import units
 from envprof.analysis import damage
-from envprof.analysis.load import find_run, newest_run
-from envprof.analysis.process import status
 from envprof.messages import InputError, printable
-from envprof.store import live, steps
+from envprof.reader.load import find_run, newest_run
+from envprof.reader.process import status
+from envprof.store import requests, steps
 from envprof.store.folder import Log, ProcessFolder, RunFolder
 
 # The step log is up to a second old, and a process looks for requests once a second.
 _LEAD_S = 3.5
 _LEAD_S_PER_PROCESS = 0.002
 _RECENT_STEPS = 50
-_MOST_PACED = 16
+_MAX_PACED = 16
 _ANSWER_S = 30
 _POLL_S = 0.25
 _STOPS_WINDOWS = ("job-profiler", "timeline-limit", "window-blocked", "window-lost", "internal-error")
@@ -34,7 +34,7 @@ _STOPS_WINDOWS = ("job-profiler", "timeline-limit", "window-blocked", "window-lo
 class _Asked:
     folder: ProcessFolder
     log: Log
-    answer: live.Answer | None = None
+    answer: requests.Answer | None = None
     result: str | None = None  # None while it is awaited
     traces: str | None = None
 
@@ -53,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if not 1 <= args.steps <= live.MOST_STEPS:
-        raise InputError(f"--steps is {args.steps}; expected 1 to {live.MOST_STEPS:,}")
+    if not 1 <= args.steps <= requests.MAX_STEPS:
+        raise InputError(f"--steps is {args.steps}; expected 1 to {requests.MAX_STEPS:,}")
     if args.timeout is not None and not args.timeout >= 0:
         raise InputError(f"--timeout is {args.timeout}; expected seconds, 0 or more")
     folder = newest_run() if args.run is None else find_run(args.run)
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     asked = _running(folder)
     request, step_s = _request(folder, asked, args.steps)
     try:
-        name = live.write_request(folder, request)
+        name = requests.write_request(folder, request)
     except OSError as error:
         raise InputError(f"cannot write the request into {folder.path}: {error.strerror}") from None
     wanted = _steps(range(request.first_step, request.first_step + request.steps))
@@ -85,11 +85,11 @@ def _running(run: RunFolder) -> list[_Asked]:
     return running
 
 
-def _request(run: RunFolder, asked: list[_Asked], number: int) -> tuple[live.Request, float]:
+def _request(run: RunFolder, asked: list[_Asked], number: int) -> tuple[requests.Request, float]:
     """For steps that no process will have reached when it reads the request, with the seconds in a step."""
     first_step, lead_steps, step_s = 0, 0, 0.0
     lead_s = _LEAD_S + _LEAD_S_PER_PROCESS * len(asked)
-    for each in asked[:: math.ceil(len(asked) / _MOST_PACED)]:
+    for each in asked[:: math.ceil(len(asked) / _MAX_PACED)]:
         if len(rows := steps.read(each.folder.steps)[-_RECENT_STEPS:]):
             # The quicker steps, so that a job that has just been slow does not overtake the request.
             quick_s = max(float(np.quantile(rows["duration_ns"] / rows["count"], 0.25)) / 1e9, 1e-6)
@@ -98,11 +98,11 @@ def _request(run: RunFolder, asked: list[_Asked], number: int) -> tuple[live.Req
                 first_step, lead_steps, step_s = first, lead, quick_s
     if not first_step:
         raise InputError(f"{run.path} has not ended a step yet, and a window is made of steps")
-    return live.Request(first_step=first_step, steps=number, lead_steps=lead_steps), step_s
+    return requests.Request(first_step=first_step, steps=number, lead_steps=lead_steps), step_s
 
 
 def _await(
-    asked: list[_Asked], name: str, request: live.Request, expected_s: float, timeout_s: float
+    asked: list[_Asked], name: str, request: requests.Request, expected_s: float, timeout_s: float
 ) -> None:
     started_s = time.monotonic()
     while waiting := [each for each in asked if each.result is None]:
@@ -118,11 +118,13 @@ def _await(
                 )
 
 
-def _result(each: _Asked, name: str, request: live.Request, *, overdue: bool) -> str | None:
+def _result(each: _Asked, name: str, request: requests.Request, *, overdue: bool) -> str | None:
     """None if the process may yet record the window, or the rest of it."""
     folder = each.folder
     if each.answer is None:
-        each.answer = (damage.read_snapshot(folder, live.ANSWERS, dict[str, live.Answer], []) or {}).get(name)
+        each.answer = (
+            damage.read_snapshot(folder, requests.ANSWERS, dict[str, requests.Answer], []) or {}
+        ).get(name)
     answer, before = each.answer, each.log
     if answer and not answer.window:
         return f"cannot record: {answer.refusal}" if answer.refusal else "left out by the option `ranks`"
@@ -143,7 +145,7 @@ def _result(each: _Asked, name: str, request: live.Request, *, overdue: bool) ->
     return f"ended before step {request.first_step:,}" if ended else None
 
 
-def _has_passed(folder: ProcessFolder, answer: live.Answer, request: live.Request) -> bool:
+def _has_passed(folder: ProcessFolder, answer: requests.Answer, request: requests.Request) -> bool:
     """So far that whatever it recorded of the window would be there by now."""
     last = steps.read(folder.steps)["last_index"][-1:].sum()
     return bool(last > answer.first_step + request.steps + request.lead_steps)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from envprof.cli.budgets import amount
 from envprof.cli.progress import progress_bar
-from envprof.messages import InputError, Message, say
+from envprof.messages import InputError, Message, warn
 from envprof.report.comparison import outline
 from envprof.summary import encode
 from envprof.summary.comparison import Comparison
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _check(args)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are tiny
-    from envprof.analysis.compare import compare
+    from envprof.compare import compare
 
     limit = None if args.fail_above is None else round(args.fail_above, 10)
     with progress_bar("Reading traces") as progress:
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
             outline.headline(found),
             *(f"{name}: {facts[name]}" for name in ("gate", "cause") if name in facts),
         ]
-        say(Message("gate-failed", "; ".join(words) + "."))
+        warn(Message("gate-failed", "; ".join(words) + "."))
     return 1
 
 

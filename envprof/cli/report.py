@@ -10,7 +10,7 @@ from pathlib import Path
 
 from envprof.cli import budgets
 from envprof.cli.progress import progress_bar
-from envprof.messages import InputError, Message, printable, say
+from envprof.messages import InputError, Message, printable, warn
 from envprof.report.tables import sort_key
 from envprof.summary import encode
 from envprof.summary.run import Summary
@@ -47,13 +47,14 @@ def run(args: argparse.Namespace) -> int:
     _check(args)
     # Analysis does no linear algebra, and starting a BLAS thread per core takes longer than reading a trace.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from envprof import publish
-    from envprof.analysis.load import load_summary
+    from envprof.finish import publish
+    from envprof.reader.load import load_summary
+    from envprof.store.files import write_if_allowed
 
     with progress_bar("Reading traces") as progress:
-        summary = load_summary(args.paths, progress, args.ray)
+        summary = load_summary(args.paths, progress, args.ray, write_if_allowed)
     if args.ray is not None and summary.run_id:
-        say(Message("ray-unused", "--ray is for trace files; a run's processes have analysed their own."))
+        warn(Message("ray-unused", "--ray is for trace files; a run's processes have analysed their own."))
     publish.complete(args.paths, summary)
     content = _FORMATS[args.format or ("html" if args.open else "text")](summary, args)
     if args.open:
@@ -102,7 +103,7 @@ def _open(path: Path | None, page: str | bytes) -> None:
     _save(path, page)
     print(printable(str(path)), flush=True)
     if not webbrowser.open(path.resolve().as_uri()):
-        say(Message("no-browser", f"no browser could be started. Copy {path} to a machine that has one."))
+        warn(Message("no-browser", f"no browser could be started. Copy {path} to a machine that has one."))
 
 
 def _text(summary: Summary, args: argparse.Namespace) -> str:
@@ -121,7 +122,7 @@ def _csv(summary: Summary, args: argparse.Namespace) -> bytes:
     # A sheet has no place for messages, and a cut trace must not pass for a whole one.
     of_processes = (message for process in summary.processes for message in process.messages)
     for message in dict.fromkeys((*summary.messages, *of_processes)):
-        say(message)
+        warn(message)
     return csv.render(summary, sort=args.sort, rows=args.rows).encode()
 
 

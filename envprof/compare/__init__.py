@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from envprof.analysis.compare import advice, circumstances, lines, operators, sides, timing, tuning
-from envprof.analysis.compare.estimate import Estimate, estimate
-from envprof.analysis.compare.sides import Runs
-from envprof.analysis.compare.timing import Timing, mean
 from envprof.analysis.rows import ALL_PHASES
-from envprof.messages import Message
+from envprof.compare import advice, circumstances, lines, operators, sides, step_time, tuning
+from envprof.compare.estimate import Estimate, estimate
+from envprof.compare.sides import Runs
+from envprof.compare.step_time import Timing, mean
+from envprof.messages import Message, storable
 from envprof.summary.comparison import Cause, Change, Comparison, PhaseChange, Side, Verdict
 from envprof.summary.run import Process
 from envprof.tracefile.source import Progress
@@ -64,8 +64,8 @@ def _judge(
     found.operators = other_work if uses else None
     given = circumstances.of(pair, other_work if uses and operators.matter(other_work, uses[0]) else ())
     # A trace shows only the phases that its job happened to mark.
-    known = {frozenset(timing.known_phases(process)) for side in pair for process in side}
-    clocks = {timing.clock(process) for side in pair for process in side}
+    known = {frozenset(step_time.known_phases(process)) for side in pair for process in side}
+    clocks = {step_time.clock(process) for side in pair for process in side}
     in_phases = len(known) == 1 and len(clocks) == 1 and "dispatch" not in clocks
     if clocks - {"host"} and clocks != {"device"}:
         text = (
@@ -74,7 +74,7 @@ def _judge(
         )
         found.messages.append(Message("phases-not-compared", text))
     base, new = (
-        timing.of(side, in_phases=in_phases, unsure_share=circumstances.unsure_share(runs, side, pair))
+        step_time.of(side, in_phases=in_phases, unsure_share=circumstances.unsure_share(runs, side, pair))
         for runs, side in zip(both, pair, strict=True)
     )
     for side, each in ((found.base, base), (found.new, new)):
@@ -103,9 +103,9 @@ def _judge(
 
 
 def _verdict(change: Change, within: float) -> Verdict:
-    if change.low > min(tuning.LEAST_CHANGE, within):
+    if change.low > min(tuning.MIN_CHANGE, within):
         return "slower"
-    if change.high < -tuning.LEAST_CHANGE:
+    if change.high < -tuning.MIN_CHANGE:
         return "faster"
     return "same" if change.low >= -within and change.high <= within else "inconclusive"
 
@@ -125,7 +125,7 @@ def _side(runs: Runs, processes: Sequence[Process], uses: tuple[operators.Uses, 
     host_bytes = mean([max(p.peak_memory_bytes or 0 for p in each) or None for each in ranks])
     device_bytes = mean([max(map(_device_bytes, each)) or None for each in ranks])
     return Side(
-        path=str(runs.path).encode(errors="replace").decode(),
+        path=storable(str(runs.path)),
         runs=len(processes),
         processes=len(ranks[0]),
         rank=processes[0].rank,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envprof import units
-from envprof.analysis.compare.circumstances import Circumstances
-from envprof.analysis.compare.timing import Timing
+from envprof.compare.circumstances import Circumstances
+from envprof.compare.step_time import Timing
 from envprof.messages import Message
 
 _ENOUGH_STEPS = 50

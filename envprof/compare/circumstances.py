@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from envprof import units
-from envprof.analysis.compare import phase_model
-from envprof.analysis.compare.sides import Runs, identity, stepping
+from envprof.compare import phase_model
+from envprof.compare.sides import Runs, identity, stepping
 from envprof.messages import Message
 from envprof.summary.comparison import OperatorChange
 from envprof.summary.run import Process
@@ -20,7 +20,7 @@ _DEVICE_BOUND = 0.8  # of its span, the device is busy
 _BUSY_HELPERS = 0.1  # of the step; envprof's own threads take far less
 # Options that change nothing about the steps.
 _HARMLESS = ("output_path", "run_id", "quiet", "row_limit", "save_on_sigterm", "start", "timeline_limit")
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Circumstances:
     same_runs: bool
     other_machine: bool
     in_turn: bool  # the sides' runs alternated on one machine, so drift averages out
-    same_yardstick: bool
+    same_calibration: bool
     overlapped: bool  # workers, ranks or a device work beside the stepping thread
     device_bound: bool
     suspects: frozenset[phase_model.Group]
@@ -78,7 +78,7 @@ def warnings(base: Runs, new: Runs, pair: Pair) -> Iterator[Message]:
     )
     for message_id, read, text in kinds:
         if found := list(_differences(pair, read).values()):
-            named = found if len(found) <= _MOST_NAMED else [*found[:_MOST_NAMED], "..."]
+            named = found if len(found) <= _MAX_NAMED else [*found[:_MAX_NAMED], "..."]
             yield Message(message_id, text.format("; ".join(named)))
     every = [*pair[0], *pair[1]]
     if any(process.hardware is None for process in every) and len({p.host or id(p) for p in every}) > 1:
@@ -153,7 +153,7 @@ def of(pair: Pair, operators: Sequence[OperatorChange]) -> Circumstances:
         same_runs=_identities(pair[0]) == _identities(pair[1]),
         other_machine=other_machine,
         in_turn=not other_machine and _in_turn(pair),
-        same_yardstick="python" not in versions,
+        same_calibration="python" not in versions,
         overlapped=any(map(_overlapped, every)),
         device_bound=all(map(_device_bound, every)),
         suspects=frozenset(_suspects(pair, operators, versions)),

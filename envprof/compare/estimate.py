@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envprof.analysis.compare import noise, phase_model, timing, tuning
-from envprof.analysis.compare.circumstances import Circumstances
-from envprof.analysis.compare.timing import Timing
 from envprof.analysis.rows import Floats
+from envprof.compare import noise, phase_model, step_time, tuning
+from envprof.compare.circumstances import Circumstances
+from envprof.compare.step_time import Timing
 from envprof.summary.comparison import Change
 
 _DRAWS = 6000
@@ -38,11 +38,11 @@ def estimate(base: Timing, new: Timing, given: Circumstances) -> Estimate:
     shared_us = min(base_wait_us, new_wait_us)
 
     changes = phase_model.code_changes(
-        timing.log_us(new_us) - timing.log_us(base_us),
+        step_time.log_us(new_us) - step_time.log_us(base_us),
         noise.of_phases(base, new, given, base_us, new_us, shared_us),
         machine=machine.expected,
         drift=machine.drift,
-        sensitivities=timing.sensitivities(base, new),
+        sensitivities=step_time.sensitivities(base, new),
         suspects=given.suspects,
         draws=_DRAWS,
         chance=chance,

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from envprof.summary.baseline import Baseline, LineCost
 from envprof.summary.comparison import LineChange
 
-_LEAST_PART = 0.2  # of its phase's change
+_MIN_PART = 0.2  # of its phase's change
 _SIGMAS = 2.5
 _Pair = tuple[LineCost | None, LineCost | None]
 
@@ -34,7 +34,7 @@ def changes(
             error_us = math.sqrt(sample_us * (old_us + now_us) / 2)
             moved_us = (now_us - old_us) * math.copysign(1, phase_us)
             sure = moved_us > _SIGMAS * error_us or old in proven or now in proven
-            if (shown := now or old) and sure and moved_us > _LEAST_PART * abs(phase_us):
+            if (shown := now or old) and sure and moved_us > _MIN_PART * abs(phase_us):
                 base_us, new_us = (round(cost.step_us, 2) if cost else None for cost in (old, now))
                 change = LineChange(location=shown.location, phase=phase, base_us=base_us, new_us=new_us)
                 found.append((moved_us, change))

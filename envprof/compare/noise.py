@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envprof.analysis.compare import timing, tuning
-from envprof.analysis.compare.circumstances import Circumstances
-from envprof.analysis.compare.timing import Timing
 from envprof.analysis.rows import Floats
+from envprof.compare import step_time, tuning
+from envprof.compare.circumstances import Circumstances
+from envprof.compare.step_time import Timing
 
 
 class Machine(NamedTuple):
@@ -22,20 +22,20 @@ class Machine(NamedTuple):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        reach = tuning.MOST_DRIFTS * self.drift
+        reach = tuning.MAX_DRIFTS * self.drift
         return math.exp(self.expected - reach), math.exp(self.expected + reach)
 
 
 def machine(base: Timing, new: Timing, given: Circumstances) -> Machine:
     expected = 0.0
-    if given.same_yardstick and base.yardstick_us and new.yardstick_us:
+    if given.same_calibration and base.yardstick_us and new.yardstick_us:
         expected = tuning.FELT_SHARE * math.log(new.yardstick_us / base.yardstick_us)
     assumed = tuning.OTHER_MACHINE_DRIFT if given.other_machine else tuning.DRIFT
     variance = (
         float(_between_runs(base, new, given, assumed, _run_speeds(base, new)))
         + base.speed_variance
         + new.speed_variance
-        # The yardstick is not the job, and feels a slower core differently.
+        # A slower core affects the calibration loop and the job differently.
         + (expected / 3) ** 2
         # A program that takes turns on the job's core leaves its caches cold.
         + (tuning.DRIFT_PER_QUEUEING * max(base.queued_share or 0, new.queued_share or 0)) ** 2
@@ -52,8 +52,8 @@ def of_phases(
     shorter_us = np.minimum(base_us, new_us) + 1
     witnesses = shorter_us >= min(10 * tuning.PHASE_NOISE_US, shorter_us.max() / 2)
     # The change that the phases have in common, which may be the machine's.
-    common = abs(float(np.median((timing.log_us(new_us) - timing.log_us(base_us))[witnesses])))
-    common = min(common, tuning.MOST_DRIFTS * machine(base, new, given).drift)
+    common = abs(float(np.median((step_time.log_us(new_us) - step_time.log_us(base_us))[witnesses])))
+    common = min(common, tuning.MAX_DRIFTS * machine(base, new, given).drift)
     floor = tuning.OTHER_MACHINE_PHASE_NOISE if given.other_machine else tuning.PHASE_NOISE
     apart = np.concatenate([base.run_logs, new.run_logs]) - _run_speeds(base, new)[:, None]
     # A phase that is the whole step cannot move against the others.

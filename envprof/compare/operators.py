@@ -12,7 +12,7 @@ from envprof.summary.run import Process
 _OTHER_COUNT = 1.02  # a trace's edges can cut off a few calls
 # A window holds only a few steps, so only a large change in an operator's time means anything.
 _OTHER_TIME = 1.3
-_LEAST_SHARE = 0.02
+_MIN_SHARE = 0.02
 
 
 class Use(NamedTuple):
@@ -64,7 +64,7 @@ def changes(base: Uses, new: Uses, *, noise_us: float) -> list[OperatorChange]:
         name: new[name].time_us * base[name].calls / base[name].time_us / new[name].calls for name in both
     }
     usual = statistics.median(ratios.values()) if ratios else 1
-    least_us = max(_LEAST_SHARE * sum(use.time_us for use in base.values()), noise_us)
+    least_us = max(_MIN_SHARE * sum(use.time_us for use in base.values()), noise_us)
     found = []
     for name in base | new:
         before, after = base.get(name, _UNUSED), new.get(name, _UNUSED)
@@ -95,7 +95,7 @@ def matter(found: Sequence[OperatorChange], base: Uses) -> bool:
         less, more = sorted(filter(None, work)) or sorted((change.base_calls, change.new_calls))
         time_us += max(change.base_us, change.new_us) * (1 - less / more if more else 0)
     all_calls, all_us = (sum(use[field] or 0 for use in base.values()) for field in (0, 1))
-    return calls > _LEAST_SHARE * all_calls or time_us > _LEAST_SHARE * all_us
+    return calls > _MIN_SHARE * all_calls or time_us > _MIN_SHARE * all_us
 
 
 def _by_work(before: Use, after: Use) -> OperatorKind | None:

@@ -12,8 +12,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from envprof.analysis.compare import tuning
 from envprof.analysis.rows import ALL_PHASES, Floats
+from envprof.compare import tuning
 
 Group = tuple[str, ...]
 
@@ -22,7 +22,7 @@ MODEL: Group = (*PASSES, "optimizer")
 BATCH: Group = ("data", *PASSES)
 EVERYTHING: Group = ALL_PHASES
 _GROUPS = (*((phase,) for phase in ALL_PHASES), PASSES, MODEL, BATCH, EVERYTHING)
-_MOST_CHANGES = 3
+_MAX_CHANGES = 3
 _ALIKE_IN_A_GROUP = 0.97  # the correlation between the changes of a group's phases
 
 
@@ -44,7 +44,7 @@ def code_changes(
     chosen = np.array(
         [
             [number in numbers for number in range(len(_GROUPS))]
-            for size in range(_MOST_CHANGES + 1)
+            for size in range(_MAX_CHANGES + 1)
             for numbers in itertools.combinations(range(len(_GROUPS)), size)
         ]
     )

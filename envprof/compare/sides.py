@@ -6,9 +6,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from envprof.analysis.load import load_summary
-from envprof.analysis.run import read_summary, summarise_run
 from envprof.messages import InputError
+from envprof.reader.load import load_summary
+from envprof.reader.run import RunReader, read_summary
 from envprof.store.folder import RunFolder
 from envprof.summary.run import Process, Summary
 from envprof.tracefile.source import Progress
@@ -45,7 +45,7 @@ def _repeats(path: Path, progress: Progress | None) -> list[Summary]:
     found = []
     for entry in sorted({entry.resolve() for entry in path.iterdir()}):  # `latest` is one of the others
         if (run := RunFolder(entry)).exists():
-            found.append(summarise_run(run, progress))
+            found.append(RunReader(run, progress).summary())
         elif _is_summary_file(file := run.summary if os.path.isdir(entry) else entry):
             found.append(read_summary(file))
     # A run and a copy of its summary are one piece of evidence.

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import asdict
 
-from envprof.analysis.baseline.machine_load import MOST_UNSURE
-from envprof.analysis.compare import tuning
+from envprof.analysis.baseline.machine_load import MAX_UNSURE
 from envprof.analysis.rows import ALL_PHASES, Floats
+from envprof.compare import tuning
 from envprof.messages import InputError
 from envprof.summary.baseline import Baseline
 from envprof.summary.run import Process
 
-_MOST_US = 1e15
+_MAX_US = 1e15
 _STUB = 0.25
-_MOST_CORRELATION = 0.8
+_MAX_CORRELATION = 0.8
 _SENSITIVITIES = (0.5, 1.8)
 _SWING_THAT_TELLS = 0.02  # a run whose speed moved less shows little of how each phase follows it
 
@@ -94,7 +94,7 @@ def of(processes: Sequence[Process], *, in_phases: bool, unsure_share: float) ->
         phase_variances=(unseen + np.sum([[*map(_variance_of_mean, e.T)] for e in apart], axis=0)) / runs**2,
         swings=np.concatenate(swings),
         run_logs=log_us(means_us) - log_us(means_us).mean(axis=0),
-        unsure_share=min(unsure_share + sum(each.unsure_share for each in baselines) / runs, MOST_UNSURE),
+        unsure_share=min(unsure_share + sum(each.unsure_share for each in baselines) / runs, MAX_UNSURE),
         phase_blur=sum(each.phase_blur for each in baselines) / runs,
         queued_share=mean([each.queued_share for each in baselines]),
         yardstick_us=mean([each.yardstick_us for each in baselines]),
@@ -129,7 +129,7 @@ def _variance_of_mean(series: Floats) -> float:
     deviations = series - series.mean()
     if len(series) < 2 or not (squares := float(deviations @ deviations)):
         return 0
-    alike = min(max(float(deviations[1:] @ deviations[:-1]) / squares, 0), _MOST_CORRELATION)
+    alike = min(max(float(deviations[1:] @ deviations[:-1]) / squares, 0), _MAX_CORRELATION)
     return squares / (len(series) - 1) / len(series) * (1 + alike) / (1 - alike)
 
 
@@ -143,7 +143,7 @@ def _table_us(baseline: Baseline, in_phases: bool) -> Floats:
     amounts = [*itertools.chain(*series), baseline.yardstick_us or 0, baseline.phase_blur]
     if not (
         all(len(each) == stretches for each in series)
-        and all(0 <= amount < _MOST_US for amount in amounts)
+        and all(0 <= amount < _MAX_US for amount in amounts)
         and all(0 <= share <= 1 for share in (*shares, *baseline.stall_phases.values()))
         and all(baseline.steps)
         and any(map(any, columns))

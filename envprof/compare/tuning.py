@@ -5,13 +5,13 @@ from __future__ import annotations
 CONFIDENCE = 0.9  # of the interval, so each end is wrong once in twenty
 FAIL_CHANCE = 0.85  # a gate fails if the new side is `slower`, and above the limit with this chance
 SAME_WITHIN = 0.05  # without a limit, a change this small either way is `same`
-LEAST_CHANGE = 0.01  # `slower` and `faster` need an interval beyond this
+MIN_CHANGE = 0.01  # `slower` and `faster` need an interval beyond this
 
 # Noise between two runs of the same code.
 DRIFT = 0.14  # of the machine's speed
-FELT_SHARE = 0.8  # of the yardstick's slowdown, the job feels this much: it also waits for memory
+FELT_SHARE = 0.8  # the job slows by this much of what the calibration loop does, as it also waits for memory
 DRIFT_PER_QUEUEING = 0.4  # and more, for the share of the time that other programs held the core
-MOST_DRIFTS = 3.5  # the machine is never credited with more than this many times its drift
+MAX_DRIFTS = 3.5  # the machine is never credited with more than this many times its drift
 OTHER_MACHINE_DRIFT = 0.8
 PHASE_NOISE = 0.02  # of one phase against the others, at the same speed
 PHASE_NOISE_PER_DRIFT = 0.18  # and more, the more the speeds differ: phases do not all slow down alike

@@ -8,15 +8,16 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from envprof import publish, units, upload
-from envprof.analysis.merge import MOST_WITH_TABLES
-from envprof.capture.identity import Identity
-from envprof.capture.launchers import digest
-from envprof.messages import Message, say, write_stderr
+from envprof import units
+from envprof.finish import publish, upload
+from envprof.launch.identity import Identity
+from envprof.launch.launchers import digest
+from envprof.messages import Message, warn, write_stderr
+from envprof.reader.merge import MAX_WITH_TABLES
 from envprof.report import brief
 from envprof.store.folder import ProcessFolder
 from envprof.store.remote import Place, Sender
-from envprof.store.rounds import Seat
+from envprof.store.rendezvous import RankSlot
 
 
 class Ending:
@@ -30,64 +31,64 @@ class Ending:
 
     def end(self, folder: ProcessFolder | None, *, crashed: bool) -> None:
         """`folder` is None if this process recorded nothing."""
-        who, seat = self._who, self._who.seat
-        if seat and (crashed or who.grouped):
-            seat.round.close()
-        first_crash = bool(seat and crashed and not who.parent_reports and seat.round.first("crashed"))
+        who, slot = self._who, self._who.slot
+        if slot and (crashed or who.grouped):
+            slot.round.close()
+        first_crash = bool(slot and crashed and not who.parent_reports and slot.round.first("crashed"))
         try:
             if folder:
                 publish.save_process(folder)
                 # There may be no last rank now. Done before leaving, so that it cannot replace a last one's.
-                if first_crash and (self._size() or 0) <= MOST_WITH_TABLES:
+                if first_crash and (self._size() or 0) <= MAX_WITH_TABLES:
                     publish.save_run(self._run, traces=False)
-                if seat and not who.parent_reports:
+                if slot and not who.parent_reports:
                     self._upload([folder])
         finally:
-            seats = seat.round.leave() if seat else None
+            slots = slot.round.leave() if slot else None
         if who.parent_reports:
             return
-        if seat is None:
+        if slot is None:
             if self._run.exists():
                 self._report(ranks=1, whole=True, prints=True)
-        elif seats is not None:
-            self._end_last(seat, seats)
+        elif slots is not None:
+            self._end_last(slot, slots)
         elif first_crash:
             text = (
                 f"rank {who.placement.rank} did not finish. If the other ranks are killed now, this "
                 f"completes the report: envprof report {shlex.quote(_short(self._run.path))}"
             )
-            say(Message("rank-ended-early", text))
+            warn(Message("rank-ended-early", text))
 
     def end_block(self, folder: ProcessFolder | None) -> None:
         """The caller of `envprof.profile()` gets a summary and a local path at once, on every rank."""
         if folder:
             publish.save_process(folder)
-        publish.save_run(self._run, traces=self._who.seat is None)
+        publish.save_run(self._run, traces=self._who.slot is None)
         self._disk = self._who.family  # each rank counts for itself
         self._upload([folder] if folder else [], ended=1)
 
-    def _end_last(self, seat: Seat, seats: list[str]) -> None:
+    def _end_last(self, slot: RankSlot, slots: list[str]) -> None:
         """The last on this disk so far. Others may be on other disks, or may not have started."""
         size, grouped = self._size(), self._who.grouped
-        whole = len(seats) >= size if size else False
+        whole = len(slots) >= size if size else False
         if not self._run.exists():
             if whole:
-                seat.round.discard()
+                slot.round.discard()
         # Ranks that run one after another are all the last, and each would merge all before it.
-        elif whole or grouped or len(seats) <= MOST_WITH_TABLES:
-            leads = "0" in seats
+        elif whole or grouped or len(slots) <= MAX_WITH_TABLES:
+            leads = "0" in slots
             prints = whole or (leads and (grouped or not size))
-            self._report(ranks=len(seats), whole=whole or grouped, prints=prints)
-            if leads and not prints and not self._uploads and not self._quiet and seat.round.first("partial"):
-                unseen = units.spans([rank for rank in range(size or 0) if str(rank) not in set(seats)])
+            self._report(ranks=len(slots), whole=whole or grouped, prints=prints)
+            if leads and not prints and not self._uploads and not self._quiet and slot.round.first("partial"):
+                unseen = units.spans([rank for rank in range(size or 0) if str(rank) not in set(slots)])
                 page = _short(self._run.report("html"))
-                say(Message("ranks-unseen", f"no sign yet of ranks {unseen}; the others' report is {page}."))
+                warn(Message("ranks-unseen", f"no sign yet of ranks {unseen}; the others' report is {page}."))
 
     def _report(self, *, ranks: int, whole: bool, prints: bool) -> None:
         """`whole`: no other process will come to this disk."""
-        seat = self._who.seat
+        slot = self._who.slot
         # A job prints once: not for an attempt that will be restarted, nor from each node's parent.
-        restarts = seat and self._who.may_restart and seat.round.happened("crashed")
+        restarts = slot and self._who.may_restart and slot.round.happened("crashed")
         silent = self._quiet or restarts or self._run.continued.exists()
         if reply := self._upload(self._pending(), ended=ranks):
             if reply.brief and not silent:
@@ -95,22 +96,22 @@ class Ending:
             if whole:
                 self._remove_staged()
             return
-        summary = publish.save_run(self._run, traces=seat is None)
-        if prints and not silent and (seat is None or seat.round.first("told")):
+        summary = publish.save_run(self._run, traces=slot is None)
+        if prints and not silent and (slot is None or slot.round.first("told")):
             write_stderr(brief.render(summary, saved=_short(self._run.report("html")), said=self._said))
 
     def _size(self) -> int | None:
         who = self._who
-        if who.seat is None:
+        if who.slot is None:
             return None
-        return who.seat.size or (who.placement.world_size if who.grouped else None)
+        return who.slot.size or (who.placement.world_size if who.grouped else None)
 
     def _pending(self) -> list[ProcessFolder]:
         return [each for each in self._run.processes() if not each.uploaded.exists()] if self._uploads else []
 
     def _upload(self, folders: list[ProcessFolder], ended: int = 0) -> upload.Reply | None:
         """None if the run stays local."""
-        who, seat = self._who, self._who.seat
+        who, slot = self._who, self._who.slot
         if not self._uploads or who.url is None:
             return None
         sender = Sender(
@@ -120,10 +121,10 @@ class Ending:
             started_s=who.started_ns / 1e9,
             disk=who.family,
         )
-        if seat:
-            sender.key, sender.seat, sender.unique = seat.claim.key, seat.claim.seat, seat.claim.unique
-            sender.series, sender.size = seat.series, self._size()
-            sender.disk = self._disk or digest(repr(seat.round.header.founder))
+        if slot:
+            sender.key, sender.slot, sender.unique = slot.claim.key, slot.claim.slot, slot.claim.unique
+            sender.series, sender.size = slot.series, self._size()
+            sender.disk = self._disk or digest(repr(slot.round.header.creator))
         request = upload.Request(
             url=who.url,
             run_path=os.fsencode(self._run.path),
@@ -139,13 +140,13 @@ class Ending:
             self._place = reply.place
             return reply
         self._uploads = False
-        if seat is None or seat.round.first("upload-failed"):
-            say(upload.failure(who.url, self._run, reply.error))
+        if slot is None or slot.round.first("upload-failed"):
+            warn(upload.failure(who.url, self._run, reply.error))
         return None
 
     def _remove_staged(self) -> None:
         """Unless another launch is using the run."""
-        if not self._pending() and (self._who.seat is None or self._who.seat.round.is_newest()):
+        if not self._pending() and (self._who.slot is None or self._who.slot.round.is_newest()):
             shutil.rmtree(self._run.path, ignore_errors=True)
 
 

@@ -7,11 +7,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from envprof.analysis.load import find_run, newest_run
-from envprof.analysis.process import summarise_process
-from envprof.analysis.run import summarise_run
+from envprof.reader.load import find_run, newest_run
+from envprof.reader.process import summarise_process
+from envprof.reader.run import RunReader
 from envprof.report import text
-from envprof.store.files import write_atomically
+from envprof.store.files import write_atomically, write_if_allowed
 from envprof.store.folder import ProcessFolder, RunFolder
 from envprof.summary import encode
 from envprof.summary.run import Summary
@@ -20,14 +20,14 @@ from envprof.summary.run import Summary
 def save_process(folder: ProcessFolder) -> None:
     started_ns = time.perf_counter_ns()
     if log := folder.read_log():
-        summary = summarise_process(folder, log)
+        summary = summarise_process(folder, log, keep=write_if_allowed)
         if cost := summary.processes[0].cost:
             cost.analysis_us = (time.perf_counter_ns() - started_ns) / 1000
         write_atomically(folder.summary, encode(summary))
 
 
 def save_run(run: RunFolder, *, traces: bool = True) -> Summary:
-    summary = summarise_run(run, traces=traces)
+    summary = RunReader(run, keep=write_if_allowed).summary(traces=traces)
     _save_reports(run, summary)
     return summary
 

@@ -21,7 +21,7 @@ from envprof.store.remote import Place, Sender
 WAIT_S = 60.0
 _SLOWEST_BYTES_PER_S = 1e6
 # With the job's packages, but not the modules beside its script, which could hide those of a driver.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from envprof.uploader import main; main()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from envprof.finish.uploader import main; main()"
 
 
 class Request(msgspec.Struct, kw_only=True):
@@ -47,7 +47,7 @@ def send(request: Request) -> Reply:
     size_bytes = sum(file.stat().st_size for folder in folders for file in folder.files())
     wait_s = WAIT_S + size_bytes / _SLOWEST_BYTES_PER_S
     environ = {name: value for name, value in os.environ.items() if not name.startswith("PROF_")}
-    search_path = [*map(str, sys.path[1:]), str(Path(__file__).parents[1])]
+    search_path = [*map(str, sys.path[1:]), str(Path(__file__).parents[2])]
     try:
         # Through a pipe: anybody on the machine can read a command line.
         done = subprocess.run(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
+from envprof.finish.upload import Reply, Request
 from envprof.store import remote
 from envprof.store.folder import RunFolder
-from envprof.upload import Reply, Request
 
 
 def serve(request: Request) -> Reply:
@@ -24,7 +24,7 @@ def serve(request: Request) -> Reply:
         storage.mark_latest(place)
     if not request.ended or not storage.all_ended(place, sender, request.ended):
         return Reply(place=place)
-    from envprof import publish
+    from envprof.finish import publish
     from envprof.report import brief
 
     with tempfile.TemporaryDirectory(prefix="envprof-") as scratch:

@@ -12,12 +12,11 @@ from pathlib import Path
 import msgspec
 import torch
 
-from envprof.capture import launchers
-from envprof.capture.compat import machine
+from envprof.launch import launchers, torch_state
 from envprof.options import Options
 from envprof.options.runconfig import Entry
 from envprof.originals import open, os, time
-from envprof.store import files, index, records, rounds, system
+from envprof.store import files, index, records, rendezvous, system
 from envprof.store.folder import ProcessFolder, RunFolder
 from envprof.version import __version__
 
@@ -54,7 +53,7 @@ class Identity:
     has_attempt: bool = False
     may_restart: bool = False  # a crash will be followed by another attempt
     grouped: bool = False  # it has been in a process group, so all of its peers have started
-    seat: rounds.Seat | None = None
+    slot: rendezvous.RankSlot | None = None
     _group: tuple[launchers.Launch, int] | None = None
     _next_beat_s: float = 0.0
 
@@ -95,11 +94,11 @@ class Identity:
 
     def refresh_placement(self) -> records.Placement | None:
         """The placement, if `init_process_group` has changed it. It touches no storage."""
-        if (found := machine.distributed_rank()) is None:
+        if (found := torch_state.distributed_rank()) is None:
             return None
         rank, world_size = found
         self.grouped = True
-        if self.seeks_group and world_size > 1 and (address := machine.store_address()):
+        if self.seeks_group and world_size > 1 and (address := torch_state.store_address()):
             self.seeks_group = False
             self._group = launchers.meeting(*address, world_size), rank
         if found == (self.placement.rank, self.placement.world_size):
@@ -107,21 +106,23 @@ class Identity:
         self.placement.rank, self.placement.world_size = found
         return self.placement
 
-    def _group_claim(self, group: launchers.Launch, rank: int) -> rounds.Claim:
+    def _group_claim(self, group: launchers.Launch, rank: int) -> rendezvous.Claim:
         key = launchers.digest(group.key, None if self.named else script_name())
-        return rounds.Claim(key, str(rank), self.started_ns, follows=self.family)
+        return rendezvous.Claim(key, str(rank), self.started_ns, follows=self.family)
 
-    def take_seat(self, claim: rounds.Claim, size: int | None, series: str | None) -> None:
+    def take_slot(self, claim: rendezvous.Claim, size: int | None, series: str | None) -> None:
         """In a run of `series`, or else in the present one."""
         output = self.run.path.parent
-        joined = rounds.join_series(output, series, claim) if series else rounds.join_run(self.run, claim)
+        joined = (
+            rendezvous.join_series(output, series, claim) if series else rendezvous.join_run(self.run, claim)
+        )
         self._settle(joined, claim, size, series)
 
     def tend(self, folder: ProcessFolder | None) -> ProcessFolder | None:
         """The writer's thread calls it before each flush. Returns where the process's folder is now."""
-        if self.seat and time.monotonic() >= self._next_beat_s:
-            self._next_beat_s = time.monotonic() + rounds.BEAT_INTERVAL_S
-            self.seat.round.beat()
+        if self.slot and time.monotonic() >= self._next_beat_s:
+            self._next_beat_s = time.monotonic() + rendezvous.BEAT_INTERVAL_S
+            self.slot.round.beat()
         if self._group is None:
             return folder
         (group, rank), self._group = self._group, None
@@ -164,21 +165,24 @@ class Identity:
     def _take_attempt(self) -> None:
         """Only a run that the user named can have had earlier launches."""
         if self.named and not self.has_attempt:
-            claim = rounds.Claim(self.family, None, self.started_ns)
-            self.placement.attempt, self.has_attempt = rounds.join_run(self.run, claim).header.attempt, True
+            claim = rendezvous.Claim(self.family, None, self.started_ns)
+            self.placement.attempt, self.has_attempt = (
+                rendezvous.join_run(self.run, claim).header.attempt,
+                True,
+            )
 
     def join_group(self, group: launchers.Launch, rank: int) -> None:
         claim, before = self._group_claim(group, rank), self.run
-        if self.seat:
-            self.seat.round.leave()
+        if self.slot:
+            self.slot.round.leave()
         if self.with_parent:
             self._take_attempt()  # so that the parent, which may write later, finds its own
         if self.named or self.stays or (self.with_parent and group.alone):
-            self.take_seat(claim, group.world_size, series=None)
-        elif joined := rounds.join_existing(self.run, claim):
+            self.take_slot(claim, group.world_size, series=None)
+        elif joined := rendezvous.join_existing(self.run, claim):
             self._settle(joined, claim, group.world_size, None)
         else:
-            self.take_seat(claim, group.world_size, series=series_name(group.label))
+            self.take_slot(claim, group.world_size, series=series_name(group.label))
         if self.run != before:
             if self.parent_reports:
                 with contextlib.suppress(OSError):  # the parent may have recorded nothing
@@ -186,9 +190,13 @@ class Identity:
             self.with_parent = self.parent_reports = False
 
     def _settle(
-        self, joined: rounds.Round, claim: rounds.Claim, size: int | None, series: str | None
+        self, joined: rendezvous.Round, claim: rendezvous.Claim, size: int | None, series: str | None
     ) -> None:
-        self.run, self.seat, self.has_attempt = joined.run, rounds.Seat(joined, claim, size, series), True
+        self.run, self.slot, self.has_attempt = (
+            joined.run,
+            rendezvous.RankSlot(joined, claim, size, series),
+            True,
+        )
         self.placement.attempt, self.placement.launch = joined.header.attempt, claim.key
         self.placement.run_id = self.run_id
 
@@ -198,7 +206,7 @@ class Identity:
 
     def _list_run(self) -> None:
         """One rank on each disk does it for all."""
-        if self._index and (self.seat is None or self.seat.round.founded or not self.placement.rank):
+        if self._index and (self.slot is None or self.slot.round.created or not self.placement.rank):
             with contextlib.suppress(OSError):  # the home folder may be read-only
                 index.add(self.run.path, self.run_id, script_name(), self.started_ns // 1000, self._index)
 

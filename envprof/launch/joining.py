@@ -7,14 +7,14 @@ from typing import Literal
 
 import msgspec
 
-from envprof.capture import launchers, output, ray_worker
-from envprof.capture.identity import Identity, Lineage, file_safe, script_name, series_name
-from envprof.capture.launchers import Launch, digest
+from envprof.launch import launchers, output, ray_worker
+from envprof.launch.identity import Identity, Lineage, file_safe, script_name, series_name
+from envprof.launch.launchers import Launch, digest
 from envprof.messages import Message
 from envprof.options import Options
 from envprof.options.runconfig import Entry
 from envprof.originals import os, time
-from envprof.store import records, rounds, system
+from envprof.store import records, rendezvous, system
 from envprof.store.folder import RunFolder
 
 # child: of multiprocessing. block: `envprof.profile()`.
@@ -78,16 +78,18 @@ def _join_parent(who: Identity, parent: Entry, lineage: Lineage, *, reports: boo
 def _join_launch(who: Identity, launch: Launch, starter: Entry, role: Role) -> None:
     # One task can run several scripts, and not every rank need run each.
     key = digest(launch.key or launch.world_size, role, None if who.named else script_name())
-    claim = rounds.Claim(key, str(launch.rank), who.started_ns, launch.unique, launch.agent, launch.restarts)
+    claim = rendezvous.Claim(
+        key, str(launch.rank), who.started_ns, launch.unique, launch.agent, launch.restarts
+    )
     agent_started_us = None if starter.get("run_id") else starter.get("start_time")
     who.seeks_group, who.may_restart = False, launch.may_restart
     if who.named:
-        who.take_seat(claim, launch.world_size, series=None)
+        who.take_slot(claim, launch.world_size, series=None)
     elif launch.alone and launch.agent and agent_started_us:
         name = _dated_name(agent_started_us * 1000, "", launch.agent.token[:6])
-        who.take_seat(claim, launch.world_size, series=name)
+        who.take_slot(claim, launch.world_size, series=name)
     else:
-        who.take_seat(claim, launch.world_size, series=series_name(launch.label))
+        who.take_slot(claim, launch.world_size, series=series_name(launch.label))
 
 
 def _join_first_rank(who: Identity, peer: Launch, parent: Entry, lineage: Lineage) -> None:
@@ -110,9 +112,9 @@ def _join_ray_job(who: Identity, parent: Entry, lineage: Lineage | None) -> None
         who.seeks_group = True
         return
     who.family, who.parent_run_id = job.key, None
-    seat = f"{file_safe(system.host_name())}-{os.getpid()}-{who.started_ns}"
-    claim = rounds.Claim(job.key, seat, who.started_ns, unique=True)
-    who.take_seat(claim, None, series=None if who.named else job.name)
+    slot = f"{file_safe(system.host_name())}-{os.getpid()}-{who.started_ns}"
+    claim = rendezvous.Claim(job.key, slot, who.started_ns, unique=True)
+    who.take_slot(claim, None, series=None if who.named else job.name)
 
 
 def _dated_name(started_ns: int, label: str, tag: str) -> str:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from envprof.originals import os
 from envprof.store import system
-from envprof.store.rounds import Agent
+from envprof.store.rendezvous import Agent
 
 Environ = Mapping[str, str]
 
-_MOST_RANKS = 2**22
+_MAX_RANKS = 2**22
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # from here on: Slurm's batch, external and interactive steps
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -77,8 +77,8 @@ def started_by_rank(environ: Environ) -> Launch | None:
 
 
 def _launches(environ: Environ) -> list[Launch]:
-    found = (read(environ) for read in _INNERMOST_FIRST)
-    return [each for each in found if each and (each.rank or 0) < (each.world_size or _MOST_RANKS)]
+    found = (read(environ) for read in _INNERMAX_FIRST)
+    return [each for each in found if each and (each.rank or 0) < (each.world_size or _MAX_RANKS)]
 
 
 def _mark(launch: Launch) -> str:
@@ -88,7 +88,7 @@ def _mark(launch: Launch) -> str:
 def _number(environ: Environ, *names: str) -> int | None:
     texts = (environ.get(name, "").strip() for name in names)
     numbers = (int(text) for text in texts if text.isascii() and text.isdecimal() and len(text) < 9)
-    return next((number for number in numbers if number <= _MOST_RANKS), None)
+    return next((number for number in numbers if number <= _MAX_RANKS), None)
 
 
 def _plain(environ: Environ) -> Launch | None:
@@ -181,7 +181,7 @@ def _kubernetes(environ: Environ) -> Launch | None:
     return Launch(rank, size, digest(job, environ.get("KUBERNETES_SERVICE_HOST"), size), job)
 
 
-_INNERMOST_FIRST: tuple[Callable[[Environ], Launch | None], ...] = (
+_INNERMAX_FIRST: tuple[Callable[[Environ], Launch | None], ...] = (
     _torchrun,
     _plain,
     _open_mpi,

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from envprof import urls
-from envprof.capture.launchers import digest
+from envprof.launch.launchers import digest
 from envprof.messages import Message
 from envprof.originals import os
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from types import FrameType
 
-from envprof.capture.compat import machine
 from envprof.originals import main_thread_id
 
 # Programs that import torch only to start or serve the job's own processes.
@@ -53,7 +52,3 @@ def watch_child_outcome() -> Callable[[], bool]:
         return printed or not isinstance(sys.exc_info()[1], SystemExit | None)
 
     return raised
-
-
-def is_loader_worker() -> bool:
-    return machine.in_loader_worker()

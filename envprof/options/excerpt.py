@@ -9,11 +9,11 @@ from envprof import urls
 from envprof.messages import printable
 
 MAX_CHARS = 60
-_MOST_SEARCHED_CHARS = 4096
+_MAX_SEARCHED_CHARS = 4096
 
 
 def excerpt(text: str) -> str:
-    shown = printable(urls.public_within(text[:_MOST_SEARCHED_CHARS])[: MAX_CHARS + 1])
+    shown = printable(urls.public_within(text[:_MAX_SEARCHED_CHARS])[: MAX_CHARS + 1])
     return shown if len(shown) <= MAX_CHARS else shown[:MAX_CHARS] + "..."
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from envprof.messages import InputError, Message, say
+from envprof.messages import InputError, Message, warn
 from envprof.options import keys, rules
 from envprof.options.excerpt import excerpt
 from envprof.options.model import Options
@@ -41,7 +41,7 @@ def from_keywords(values: Mapping[str, object], detect_device: DetectDevice | No
     for message in resolved.messages:
         if message.id != "profiler-deprecated":
             raise keys.refusal(message)
-        say(message)
+        warn(message)
     return resolved.options
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envprof.analysis.trace.numbers import analyse, each_file
 from envprof.analysis.trace.pace import from_trace
-from envprof.messages import InputError, Message
+from envprof.messages import InputError, Message, storable
 from envprof.summary.live import Live
 from envprof.summary.run import Process, Summary, Window
 from envprof.tracefile.source import Progress
@@ -43,9 +43,9 @@ def foreign_process(path: Path, progress: Progress | None = None) -> Process:
         rank=_count(info.get("rank")),
         world_size=_count(info.get("world_size")),
         host=host if isinstance(host, str) else None,
-        path=as_text(str(path)),
+        path=storable(str(path)),
         status="finished",
-        messages=[Message(message.id, as_text(message.text)) for message in messages],
+        messages=[Message(message.id, storable(message.text)) for message in messages],
         steps=numbers.steps,
         windows=[window],
         operators=numbers.operators,
@@ -85,7 +85,7 @@ def foreign_summary(
         elif real_path in required:
             raise found
         else:
-            skipped.append(as_text(str(found)))
+            skipped.append(storable(str(found)))
     if not processes:
         raise InputError(
             f"no trace in {', '.join(map(str, paths))}" + (f" ({skipped[0]})" if skipped else "")
@@ -126,8 +126,3 @@ def _count(value: object) -> int | None:
     if isinstance(value, str) and value.isdecimal() and len(value) < 8:
         value = int(value)
     return value if type(value) is int and 0 <= value < 2**22 else None
-
-
-def as_text(text: str) -> str:
-    """A file name that is not UTF-8 would make the summary unwritable."""
-    return text.encode(errors="replace").decode()

@@ -5,11 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from envprof import urls
-from envprof.analysis import findings, parallel, ranks
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.option_tables import Keep
+from envprof.analysis.trace.numbers import views
 from envprof.messages import InputError
+from envprof.reader import trace_pool
+from envprof.rules import engine
 from envprof.store.folder import RunFolder, newest_run_in
 from envprof.summary.run import Summary
 from envprof.tracefile.source import Progress
@@ -20,7 +25,10 @@ _SUMMARY_OPENING = re.compile(rb'\W*"(format_version|findings)"\s*:')  # as writ
 
 
 def load_summary(
-    paths: Sequence[Path], progress: Progress | None = None, ray_address: str | None = None
+    paths: Sequence[Path],
+    progress: Progress | None = None,
+    ray_address: str | None = None,
+    keep: Keep | None = None,
 ) -> Summary:
     """A run or its parts, an output folder, a summary.json, a URL, or traces. None means the newest run."""
     paths = list(paths) or [newest_run().path]
@@ -30,19 +38,25 @@ def load_summary(
         return _remote_summary(url, progress)
     ours = [found for path in paths if (found := find_run(path) or _summary_file(path))]
     if not ours:
-        summary = parallel.foreign_summary(paths, progress, ray_address)
-        every = (finding for process in summary.processes for finding in findings.find(process, None))
-        summary.findings = findings.ranked(every)
-        ranks.add_run_findings(summary)
+        summary = trace_pool.foreign_summary(paths, progress, ray_address)
+        evidence = (
+            Evidence(each, traces=partial(views, [Path(each.path or "")])) for each in summary.processes
+        )
+        summary.findings = engine.merged(found for each in evidence for found in engine.judge_process(each))
+        summary.findings = engine.judge_ranks(summary)
         return summary
-    from envprof.analysis.run import read_summary, summarise_run, summarise_runs
+    from envprof.reader.run import RunReader, read_summary, summarise_runs
 
     if len(paths) > 1:
         runs = [found for found in ours if isinstance(found, RunFolder)]
         if len(runs) < len(paths):
             raise InputError("only trace files, or the folders of one run, can be reported together")
-        return summarise_runs(runs, progress)
-    return summarise_run(ours[0], progress) if isinstance(ours[0], RunFolder) else read_summary(ours[0])
+        return summarise_runs([RunReader(run, progress, keep) for run in runs])
+    return (
+        RunReader(ours[0], progress, keep).summary()
+        if isinstance(ours[0], RunFolder)
+        else read_summary(ours[0])
+    )
 
 
 def _url(path: Path) -> str | None:
@@ -56,7 +70,7 @@ def _url(path: Path) -> str | None:
 def _remote_summary(url: str, progress: Progress | None) -> Summary:
     import tempfile
 
-    from envprof.analysis.run import summarise_run
+    from envprof.reader.run import RunReader
     from envprof.store import remote
 
     with tempfile.TemporaryDirectory(prefix="envprof-") as scratch:
@@ -68,7 +82,7 @@ def _remote_summary(url: str, progress: Progress | None) -> Summary:
             raise InputError(f"cannot read {urls.public(url)}: {remote.described(error, url)}") from None
         if run is None or not run.exists():
             raise InputError(f"no run at {urls.public(url)}")
-        return summarise_run(run, progress)
+        return RunReader(run, progress).summary()
 
 
 def find_run(path: Path) -> RunFolder | None:

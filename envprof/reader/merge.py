@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 
 from envprof import units
-from envprof.analysis import findings, ranks
 from envprof.messages import Message
+from envprof.rules import engine
 from envprof.summary.run import Process, Summary
 
-MOST_WITH_TABLES = 64
-_MOST_NOTABLE = 16
-_MOST_ATTEMPTS_TOLD = 3
+MAX_WITH_TABLES = 64
+_MAX_NOTABLE = 16
+_MAX_ATTEMPTS_TOLD = 3
 _ENDINGS = {
     "failed": ("rank-failed", "ended by an exception"),
     "terminated": ("rank-terminated", "ended by SIGTERM"),
@@ -32,13 +32,13 @@ def merged(parts: list[Summary]) -> Summary:
         run_id=latest[0].run_id,
         parent_run_id=latest[0].parent_run_id,
         missing_ranks=_missing_ranks(attempts[last]),
-        findings=findings.ranked(finding for part in latest for finding in part.findings),
+        findings=engine.merged(finding for part in latest for finding in part.findings),
         processes=processes,
     )
-    for attempt in sorted(attempts, reverse=True)[:_MOST_ATTEMPTS_TOLD]:
+    for attempt in sorted(attempts, reverse=True)[:_MAX_ATTEMPTS_TOLD]:
         summary.messages += _endings(attempts[attempt], f"in attempt {attempt}, " * (len(attempts) > 1))
-    ranks.add_run_findings(summary)
-    if len(processes) > MOST_WITH_TABLES:
+    summary.findings = engine.judge_ranks(summary)
+    if len(processes) > MAX_WITH_TABLES:
         _keep_notable_tables(summary, attempts[last])
     return summary
 
@@ -82,14 +82,14 @@ def _keep_notable_tables(summary: Summary, latest: list[Process]) -> None:
         (process for process in latest if process.status == "failed"),
         (process for process in latest if process.status not in ("finished", "running")),
     )
-    notable = dict(list({id(process): process for process in candidates}.items())[:_MOST_NOTABLE])
+    notable = dict(list({id(process): process for process in candidates}.items())[:_MAX_NOTABLE])
     for process in summary.processes:
         if id(process) not in notable:
             process.operators = process.trace = process.detail = process.profiles = process.charts = None
             for device in process.devices or ():
                 device.kernels = None
     kept = sorted({process.rank for process in notable.values() if process.rank is not None})
-    whose = f"ranks {units.spans(kept, most=_MOST_NOTABLE)}" if kept else f"{len(notable)} of them"
+    whose = f"ranks {units.spans(kept, most=_MAX_NOTABLE)}" if kept else f"{len(notable)} of them"
     text = (
         f"with {len(summary.processes):,} processes, tables and charts are kept for {whose} only. "
         "For another's, run envprof report on its folder under processes/."

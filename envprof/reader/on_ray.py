@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from envprof.analysis.trace import foreign
-from envprof.messages import InputError, Message
+from envprof.messages import InputError, Message, storable
+from envprof.reader import foreign
 from envprof.summary.run import Process
 from envprof.tracefile.source import Progress
 from envprof.version import __version__
 
 _CONNECT_S = 10
-_MOST_SENT_BYTES = 1 << 30  # at a time
+_MAX_SENT_BYTES = 1 << 30  # at a time
 _TASKS_PER_CORE = 2
 
 
@@ -44,7 +44,7 @@ def outcomes(address: str, files: Sequence[Path], progress: Progress | None) -> 
         for file in files:
             while sent and (
                 len(sent) >= most_tasks
-                or sum(size for _, size in sent.values()) + sizes[file] > _MOST_SENT_BYTES
+                or sum(size for _, size in sent.values()) + sizes[file] > _MAX_SENT_BYTES
             ):
                 receive()
             try:
@@ -68,7 +68,7 @@ def _analyse(path: str, data: bytes, version: str) -> Process | str:
         found = foreign.outcome(copy)
     if isinstance(found, InputError):
         return str(found).replace(str(copy), path)
-    copied, shown = foreign.as_text(str(copy)), foreign.as_text(path)
+    copied, shown = storable(str(copy)), storable(path)
     found.path = shown
     found.messages = [Message(message.id, message.text.replace(copied, shown)) for message in found.messages]
     return found

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from envprof.analysis import baseline, charts, damage, detail, findings, profiles, ranks
-from envprof.analysis.inputs import Inputs
+from envprof.analysis import baseline, charts, damage, option_tables, profiles, ranks
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.inputs import ProcessFiles
+from envprof.analysis.option_tables import Keep
 from envprof.analysis.ranks.changes import is_extra
 from envprof.analysis.steps import StepTable, count, percentile_us
-from envprof.analysis.trace import TraceNumbers, analyse
+from envprof.analysis.trace.numbers import TraceNumbers, analyse, views
 from envprof.messages import InputError, Message
-from envprof.store import causes, records, steps, system
+from envprof.rules import engine
+from envprof.store import records, snapshots, steps, system
 from envprof.store.folder import Log, ProcessFolder
 from envprof.summary.run import Cost, Process, Status, Summary, Window
 from envprof.tracefile.source import Progress
 
 _SILENT_FOR_DEAD_S = 60
-_PARTS = {
-    "the regions and profiles": profiles,
-    "the details": detail,
-    "the charts": charts,
-    "the figures for comparisons": baseline,
-    "the figures for ranks": ranks,
-}
 _UNREAD = Message("process-unread", "it saved no summary, so only its steps are here: run envprof report.")
 
 
@@ -36,7 +34,9 @@ def outline_process(folder: ProcessFolder, log: Log) -> Summary:
     return Summary(run_id=log.start.run_id, parent_run_id=log.start.parent_run_id, processes=[process])
 
 
-def summarise_process(folder: ProcessFolder, log: Log, progress: Progress | None = None) -> Summary:
+def summarise_process(
+    folder: ProcessFolder, log: Log, progress: Progress | None = None, keep: Keep | None = None
+) -> Summary:
     """A summary of a run with this process alone."""
     start, end = log.start, log.end
     process, table = _outline(folder, log)
@@ -61,13 +61,24 @@ def summarise_process(folder: ProcessFolder, log: Log, progress: Progress | None
         devices=numbers.devices if numbers else None,
         trace=numbers.detail if numbers else None,
     )
-    inputs = Inputs(folder, log, table, numbers, process.messages)
-    for name, part in _PARTS.items():
+    files = ProcessFiles(folder, log, table, numbers, process.messages)
+    parts: dict[str, Callable[[Process, ProcessFiles], None]] = {
+        "the regions and profiles": profiles.add,
+        "the details": partial(option_tables.add, keep=keep),
+        "the charts": charts.add,
+        "the figures for comparisons": baseline.add,
+        "the figures for ranks": ranks.add,
+    }
+    for name, add in parts.items():
         with damage.contained(folder, name, process.messages):
-            part.add(process, inputs)
+            add(process, files)
     summary = Summary(run_id=start.run_id, parent_run_id=start.parent_run_id, processes=[process])
-    with damage.contained(folder, "the findings", process.messages):
-        summary.findings = findings.find(process, inputs)
+    evidence = Evidence(
+        process, files, traces=lambda: views(list(_paths(folder, tabled).values()), _whole_steps(tabled))
+    )
+    with damage.contained(folder, "the trends", process.messages):
+        process.checkup = engine.checkup(evidence)
+    summary.findings = engine.judge_process(evidence)
     return summary
 
 
@@ -77,7 +88,7 @@ def _outline(folder: ProcessFolder, log: Log) -> tuple[Process, StepTable]:
     if log.is_damaged and state != "running":
         messages.append(damage.note(folder, folder.log, "windows, notes or the process's end may be missing"))
     table = StepTable.of(damage.read_steps(folder, messages, is_growing=state == "running"))
-    if costs := damage.read_snapshot(folder, causes.CHILDREN_COST, list[tuple[int, int]], messages):
+    if costs := damage.read_snapshot(folder, snapshots.CHILDREN_COST, list[tuple[int, int]], messages):
         table = table.without_waits(dict(costs))
     process = Process(
         rank=placement.rank,
@@ -135,10 +146,9 @@ def _trace_numbers(
     """Takes the windows whose traces cannot be read out of `tabled`."""
     if not tabled:
         return None
-    paths = {name: _inside(folder.run.path, window.trace or "") for name, window in tabled.items()}
-    whole = {step for window in tabled.values() if window.kind == "scheduled" for step in window.steps}
+    paths = _paths(folder, tabled)
     unreadable: dict[Path, InputError] = {}
-    numbers = analyse(list(paths.values()), progress, only_steps=whole or None, unreadable=unreadable)
+    numbers = analyse(list(paths.values()), progress, only_steps=_whole_steps(tabled), unreadable=unreadable)
     for name, path in paths.items():
         if path in unreadable:
             messages.append(Message("trace-unreadable", f"operators are missing: {unreadable[path]}."))
@@ -147,6 +157,16 @@ def _trace_numbers(
         return None
     messages += numbers.messages
     return numbers
+
+
+def _paths(folder: ProcessFolder, windows: dict[str, records.WindowSaved]) -> dict[str, Path]:
+    return {name: _inside(folder.run.path, window.trace or "") for name, window in windows.items()}
+
+
+def _whole_steps(windows: dict[str, records.WindowSaved]) -> set[int] | None:
+    return {
+        step for window in windows.values() if window.kind == "scheduled" for step in window.steps
+    } or None
 
 
 def _inside(run: Path, relative_path: str) -> Path:

@@ -8,14 +8,14 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from envprof.analysis.trace import foreign
+from envprof.reader import foreign
 from envprof.summary.run import Summary
 from envprof.tracefile.source import Progress
 
 _GZIP_RATIO = 15
 _TEXT_BYTES_PER_WORKER = 40 << 20  # less is read in the time that a worker takes to start
 _WORKER_BYTES = 100 << 20
-_MOST_WORKERS = 32
+_MAX_WORKERS = 32
 
 
 def foreign_summary(
@@ -23,7 +23,7 @@ def foreign_summary(
 ) -> Summary:
     if ray_address is None:
         return foreign.foreign_summary(paths, progress, _on_cores)
-    from envprof.analysis import on_ray
+    from envprof.reader import on_ray
 
     return foreign.foreign_summary(paths, progress, functools.partial(on_ray.outcomes, ray_address))
 
@@ -31,9 +31,9 @@ def foreign_summary(
 def _on_cores(files: Sequence[Path], progress: Progress | None) -> Iterable[foreign.Outcome]:
     if (number := _workers_for(files)) < 2:
         return foreign.one_by_one(files, progress)
-    from envprof.analysis import workers
+    from envprof.reader import trace_workers
 
-    return workers.outcomes(number, files, progress)
+    return trace_workers.outcomes(number, files, progress)
 
 
 def _workers_for(files: Sequence[Path]) -> int:
@@ -44,7 +44,7 @@ def _workers_for(files: Sequence[Path]) -> int:
         return 1
     text_bytes = [_text_bytes(file) for file in files]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if (number := min(cores, len(files), sum(text_bytes) // _TEXT_BYTES_PER_WORKER, _MOST_WORKERS)) < 2:
+    if (number := min(cores, len(files), sum(text_bytes) // _TEXT_BYTES_PER_WORKER, _MAX_WORKERS)) < 2:
         return 1
     import psutil
 

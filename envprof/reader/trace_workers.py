@@ -16,11 +16,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from envprof.analysis.trace import foreign
 from envprof.messages import InputError
+from envprof.reader import foreign
 from envprof.tracefile.source import Progress
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from envprof.analysis.workers import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from envprof.reader.trace_workers import serve; serve()"
 
 
 def outcomes(number: int, files: Sequence[Path], progress: Progress | None) -> list[foreign.Outcome]:

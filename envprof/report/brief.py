@@ -9,8 +9,8 @@ from envprof.messages import Message, printable
 from envprof.report import findings, overview
 from envprof.summary.run import Summary
 
-_MOST_MESSAGES = 4
-_MOST_FINDINGS = 3
+_MAX_MESSAGES = 4
+_MAX_FINDINGS = 3
 
 
 def render(summary: Summary, *, saved: str, said: Collection[Message] = ()) -> str:
@@ -19,9 +19,9 @@ def render(summary: Summary, *, saved: str, said: Collection[Message] = ()) -> s
     facts = [*overview.facts(process), *_processes(summary)]
     every = dict.fromkeys([*summary.messages, *(m for each in summary.processes for m in each.messages)])
     new = [message for message in every if message not in said]
-    facts += [("note", f"{message.text} [{message.id}]") for message in new[:_MOST_MESSAGES]]
-    if len(new) > _MOST_MESSAGES:
-        facts.append(("note", f"{len(new) - _MOST_MESSAGES} more in the report"))
+    facts += [("note", f"{message.text} [{message.id}]") for message in new[:_MAX_MESSAGES]]
+    if len(new) > _MAX_MESSAGES:
+        facts.append(("note", f"{len(new) - _MAX_MESSAGES} more in the report"))
     lines = [f"envprof: {overview.headline(process)}", *_verdict(summary)]
     lines += [f"{title:8}{text}" for title, text in facts]
     return "".join(printable(line) + "\n" for line in [*lines, f"saved   {saved}"])
@@ -30,13 +30,13 @@ def render(summary: Summary, *, saved: str, said: Collection[Message] = ()) -> s
 def _verdict(summary: Summary) -> list[str]:
     """The first finding in full, the next in a line each."""
     lines = list(filter(None, [findings.all_clear(summary)]))
-    for number, finding in enumerate(summary.findings[:_MOST_FINDINGS]):
+    for number, finding in enumerate(summary.findings[:_MAX_FINDINGS]):
         heading, *details = findings.lines(finding, summary)
         if number == 0:
             lines += [heading, *details]
         else:
             lines.append(heading + (f", at {findings.place(finding.location)}" if finding.location else ""))
-    if (more := len(summary.findings) - _MOST_FINDINGS) > 0:
+    if (more := len(summary.findings) - _MAX_FINDINGS) > 0:
         lines[-1] += f" (+{more} more in the report)"
     return lines
 

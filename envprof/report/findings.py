@@ -9,7 +9,7 @@ from envprof import units
 from envprof.summary.findings import Figure, Finding, Location
 from envprof.summary.run import Summary
 
-_MOST_CALLS = 3
+_MAX_CALLS = 3
 _BUSY_DEVICE_IDLES = 0.05
 _MARKS = {"critical": "!", "warning": "!", "info": "i"}
 _FORMATS: dict[str, Callable[[float], str]] = {
@@ -40,7 +40,7 @@ def chain(finding: Finding) -> list[Location]:
 
 def calls(finding: Finding) -> str:
     """The last of them. Empty if it has no line."""
-    return " > ".join(map(place, chain(finding)[-_MOST_CALLS:]))
+    return " > ".join(map(place, chain(finding)[-_MAX_CALLS:]))
 
 
 def figure_text(figure: Figure) -> str:

@@ -14,10 +14,10 @@ from envprof.report.tables import Cell, Column, Table
 from envprof.summary.run import PhaseShare, Process, Summary, Window
 
 PHASES = PhaseShare.__struct_fields__
-MOST_DETAILED = 4
-MOST_FINDINGS = 30
+MAX_DETAILED = 4
+MAX_FINDINGS = 30
 ENDINGS = ("rank-failed", "rank-terminated", "rank-killed")  # messages that go before the findings
-_MOST_NOTES = 30
+_MAX_NOTES = 30
 _OPTIONAL = {
     "op_time": "Operators and kernels",
     "with_modules": "Time per module",
@@ -46,9 +46,9 @@ def detailed(summary: Summary) -> list[Process]:
         overview.lead(summary),
         *(latest[f.rank] for f in summary.findings if f.rank is not None and f.rank in latest),
         *(process for process in summary.processes if process.status not in ("finished", "running")),
-        *(summary.processes if len(summary.processes) <= MOST_DETAILED else ()),
+        *(summary.processes if len(summary.processes) <= MAX_DETAILED else ()),
     ]
-    return list({id(process): process for process in wanted}.values())[:MOST_DETAILED]
+    return list({id(process): process for process in wanted}.values())[:MAX_DETAILED]
 
 
 def title(summary: Summary) -> str:
@@ -112,8 +112,8 @@ def notes(summary: Summary) -> list[Note]:
         for message in process.messages:
             givers.setdefault((message.id, message.text), []).append(process)
     found = [Note(*key, _whose(processes, summary)) for key, processes in givers.items()]
-    if (more := len(found) - _MOST_NOTES) > 0:
-        found[_MOST_NOTES:] = [Note("", f"{more:,} more are in summary.json.", "")]
+    if (more := len(found) - _MAX_NOTES) > 0:
+        found[_MAX_NOTES:] = [Note("", f"{more:,} more are in summary.json.", "")]
     return found
 
 

@@ -8,7 +8,7 @@ from envprof import units
 from envprof.summary.run import Process, Summary
 
 _TOP_OPERATORS = 3
-_MOST_NAME_CHARS = 48
+_MAX_NAME_CHARS = 48
 _STATUS = {
     "running": "still running",
     "failed": "ended by an exception",
@@ -94,7 +94,7 @@ def _top_operators(process: Process) -> str | None:
         return None
     top = sorted(times, reverse=True)[:_TOP_OPERATORS]
     listed = "  ".join(
-        f"{clipped(name, _MOST_NAME_CHARS)} {units.percent(time_us / total_us)}" for time_us, name in top
+        f"{clipped(name, _MAX_NAME_CHARS)} {units.percent(time_us / total_us)}" for time_us, name in top
     )
     return f"{listed}  ({'device time, ' * on_device}{tabled_steps(process)})"
 

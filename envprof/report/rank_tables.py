@@ -10,13 +10,13 @@ from envprof.report.table_model import NAME, Cell, Column, Table
 from envprof.summary.live import Live
 from envprof.summary.run import Process
 
-_MOST_CALLS = 3
+_MAX_CALLS = 3
 
 
 def _threads(process: Process) -> Table:
     hang = (process.live or Live()).hang
     rows: list[tuple[Cell, ...]] = [
-        (thread.name, place(thread.innermost), " > ".join(map(place, thread.chain[-_MOST_CALLS:])) or None)
+        (thread.name, place(thread.innermost), " > ".join(map(place, thread.chain[-_MAX_CALLS:])) or None)
         for thread in (hang.threads if hang else ())
     ]
     columns = (

@@ -10,7 +10,7 @@ from dataclasses import replace
 from operator import itemgetter
 
 from envprof.messages import InputError
-from envprof.report import detail_tables, live_tables, profile_tables
+from envprof.report import option_tables, profile_tables, rank_tables
 from envprof.report.table_model import CALLS, NAME, Cell, Column, Table, Unit, rows_of, time_column
 from envprof.summary.run import Process, Steps
 
@@ -76,7 +76,7 @@ def _synchronisations(process: Process) -> Table:
 
 
 _BUILDERS: tuple[Callable[[Process], Table], ...] = (
-    *live_tables.BUILDERS,
+    *rank_tables.BUILDERS,
     *profile_tables.BUILDERS,
     _operators,
     _devices,
@@ -85,7 +85,7 @@ _BUILDERS: tuple[Callable[[Process], Table], ...] = (
     _kernels,
     _copies,
     _synchronisations,
-    *detail_tables.BUILDERS,
+    *option_tables.BUILDERS,
 )
 # Without --sort, a table goes by the first of these that it has values for.
 _DEFAULT_SORTS = ("self_device_us", "self_cpu_us", "total_us")

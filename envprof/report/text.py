@@ -11,7 +11,7 @@ from envprof.report import findings, outline, overview
 from envprof.report.tables import Cell, Table, Unit, tables
 from envprof.summary.run import Process, Summary
 
-_MOST_NAME_CHARS = 72
+_MAX_NAME_CHARS = 72
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "us": units.duration,
     "bytes": units.size,
@@ -50,7 +50,7 @@ def render_table(table: Table) -> list[str]:
         column = table.columns[index]
         texts = [column.title, *(printable(cell_text(row[index], column.unit)) for row in table.rows)]
         if index != order[-1]:
-            texts = [overview.clipped(text, _MOST_NAME_CHARS) for text in texts]
+            texts = [overview.clipped(text, _MAX_NAME_CHARS) for text in texts]
         width = max(map(len, texts))
         columns.append([text.ljust(width) if column.unit == "text" else text.rjust(width) for text in texts])
     lines = [table.title, *("  " + "  ".join(row) for row in zip(*columns, strict=True))]

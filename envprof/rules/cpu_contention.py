@@ -5,32 +5,34 @@ from __future__ import annotations
 import math
 
 from envprof import units
-from envprof.analysis.findings import wording
-from envprof.analysis.findings.case import MS, Case
+from envprof.analysis.evidence import MS, Evidence
+from envprof.rules import wording
+from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding, Severity
 
-_LEAST_SHARE = 0.2
-_LEAST_SHARE_OF_OWN_MAKING = 0.1
-_LEAST_TOTAL_NS = 100 * MS
+_MIN_SHARE = 0.2
+_MIN_SHARE_OF_OWN_MAKING = 0.1
+_MIN_TOTAL_NS = 100 * MS
 _THROTTLED_SHARE = 0.25
 
 
-def find(case: Case) -> list[Finding]:
-    machine, share = case.machine, case.queued_share
-    if machine is None or share is None or (machine.queued_ns or 0) < _LEAST_TOTAL_NS:
+@rule("cpu-contention", needs={"steps"}, host_time=True, order=1)
+def find(evidence: Evidence) -> list[Finding]:
+    machine, share = evidence.machine, evidence.queued_share
+    if machine is None or share is None or (machine.queued_ns or 0) < _MIN_TOTAL_NS:
         return []
     queued = share
-    if case.idle and case.idle.share is not None:
-        share = min(share, case.idle.share)
+    if evidence.idle and evidence.idle.share is not None:
+        share = min(share, evidence.idle.share)
     threads = (machine.threads or 1) * (machine.ranks_on_cores or machine.local_ranks)
     fitting = max(math.floor(machine.cores_for_rank), 1)
     too_many = (machine.threads or 1) > fitting and threads > math.ceil(machine.cores)
-    if share < (_LEAST_SHARE_OF_OWN_MAKING if too_many else _LEAST_SHARE):
+    if share < (_MIN_SHARE_OF_OWN_MAKING if too_many else _MIN_SHARE):
         return []
     cores = f"{machine.cores:.3g} core{'s' * (machine.cores != 1)}"
-    evidence = [Figure("threads", threads, "count"), Figure("cores", machine.cores, "count")]
+    figures = [Figure("threads", threads, "count"), Figure("cores", machine.cores, "count")]
     if machine.throttled_share is not None:
-        evidence.append(Figure("periods throttled", machine.throttled_share, "share"))
+        figures.append(Figure("periods throttled", machine.throttled_share, "share"))
     severity: Severity | None = "info"  # not the code's fault
     if too_many:
         severity, cause = None, f"torch runs {threads} threads on {cores}"
@@ -51,4 +53,4 @@ def find(case: Case) -> list[Finding]:
     message = f"The job waits for a core {units.percent(queued)} of the time: {cause}"
     if share < queued:
         advice += f" The device idles for at most {units.percent(share)} of the time."
-    return [wording.finding("cpu-contention", message, advice, share, evidence, severity=severity)]
+    return [wording.finding("cpu-contention", message, advice, share, figures, severity=severity)]

@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import numpy as np
 
-from envprof.analysis.findings import wording
-from envprof.analysis.findings.case import MS, Case
-from envprof.analysis.findings.stacks import Stacks, added, heaviest, main_line
+from envprof.analysis.evidence import MS, Evidence
 from envprof.analysis.rows import each, total
+from envprof.analysis.stacks import Stacks, added, heaviest, main_line
+from envprof.rules import wording
+from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
 
-_LEAST_SHARE = 0.1
-_LEAST_TOTAL_NS = 200 * MS
+_MIN_SHARE = 0.1
+_MIN_TOTAL_NS = 200 * MS
 _EXCUSED = 2  # every job has a full collection or two after its imports
 
 
-def find(case: Case, stacks: Stacks) -> list[Finding]:
-    paused_ns = case.lost_in_each_ns(case.rows, each(case.rows, "gc")) * case.rows["count"]
-    single_ns = np.sort(paused_ns[case.rows["count"] == 1])
+@rule("gc-pauses", needs={"steps"}, host_time=True)
+def find(evidence: Evidence) -> list[Finding]:
+    stacks = evidence.derived(Stacks)
+    paused_ns = evidence.lost_in_each_ns(evidence.rows, each(evidence.rows, "gc")) * evidence.rows["count"]
+    single_ns = np.sort(paused_ns[evidence.rows["count"] == 1])
     total_ns = float(paused_ns.sum())
     repeated_ns = total_ns - float(single_ns[-_EXCUSED:].sum())
-    if repeated_ns < _LEAST_TOTAL_NS or case.share(repeated_ns) < _LEAST_SHARE:
+    if repeated_ns < _MIN_TOTAL_NS or evidence.share(repeated_ns) < _MIN_SHARE:
         return []
-    share = case.share(total_ns)
+    share = evidence.share(total_ns)
     longest_ns = float(single_ns.max(initial=0))
     # A collection that allocation sets off can strike anywhere; one line is named only if most strike there.
     placed = added((stacks[stack].chain, time_ns) for stack, time_ns in stacks.samples.collecting)
-    chain = main_line(placed, max(total(case.rows, "gc"), sum(placed.values())) * 1.5)
+    chain = main_line(placed, max(total(evidence.rows, "gc"), sum(placed.values())) * 1.5)
     chain = () if stacks.holds_model(chain) else chain
     advice = "Call gc.freeze() after setting up, or keep fewer Python objects"
     # A sample can come late and miss the call, so one that found it settles the matter.
@@ -39,9 +42,9 @@ def find(case: Case, stacks: Stacks) -> list[Finding]:
     return [
         wording.finding(
             "gc-pauses",
-            f"Garbage collection {wording.takes(case, share)}: "
+            f"Garbage collection {wording.takes(evidence, share)}: "
             f"up to {wording.duration(longest_ns)} in a step",
-            wording.with_gain(case, advice, share),
+            wording.with_gain(evidence, advice, share),
             share,
             [wording.time_figure("in all", total_ns), wording.time_figure("most in a step", longest_ns)],
             chain=chain,

@@ -9,23 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envprof import units
-from envprof.analysis.findings import wording
-from envprof.analysis.findings.case import Case
-from envprof.analysis.findings.stacks import Chain, heaviest, tidy
+from envprof.analysis.evidence import Evidence
 from envprof.analysis.rows import stretches
+from envprof.analysis.stacks import Chain, heaviest, tidy
 from envprof.analysis.steps import count
+from envprof.rules import wording
+from envprof.rules.registry import rule
 from envprof.store import steps
 from envprof.store.steps import Rows
 from envprof.summary.findings import Figure, Finding, Severity, Trend
 
 _STRETCHES = 6
-_LEAST_STEPS = 18
+_MIN_STEPS = 18
 _WARM_UP_SHARE = 0.1
-_LEAST_BYTES = 24e6
-_LEAST_PART = 0.04  # of the memory in use
+_MIN_BYTES = 24e6
+_MIN_PART = 0.04  # of the memory in use
 _JUMPS_SHARE = 0.7
 _SOON_NS = 3600e9
-_LEAST_ENTRIES_A_STEP = 0.25
+_MIN_ENTRIES_A_STEP = 0.25
 _KEPT_PARTS = (0.2, 3)  # of the growth; a list far larger than that was there before
 
 
@@ -49,7 +50,7 @@ class _Course:
     @property
     def trend(self) -> Trend:
         floors = np.array(self.floors_bytes)
-        least_bytes = max(_LEAST_BYTES, _LEAST_PART * floors[0])
+        least_bytes = max(_MIN_BYTES, _MIN_PART * floors[0])
         half = len(floors) // 2
         if np.ptp(floors) < least_bytes:
             return "flat"
@@ -66,33 +67,34 @@ class _Course:
         return "growing" if grows else "changing"
 
 
-def host_trend(case: Case) -> Trend | None:
-    course = _course(_after_windows(case), "rss_bytes")
+def host_trend(evidence: Evidence) -> Trend | None:
+    course = _course(_after_windows(evidence), "rss_bytes")
     return course.trend if course else None
 
 
-def find(case: Case) -> list[Finding]:
-    machine, found = case.machine, []
-    if (host := _course(_after_windows(case), "rss_bytes")) and host.trend == "growing":
+@rule("memory-growth", needs={"steps"})
+def find(evidence: Evidence) -> list[Finding]:
+    machine, found = evidence.machine, []
+    if (host := _course(_after_windows(evidence), "rss_bytes")) and host.trend == "growing":
         limit = (
             "the container's limit" if machine and machine.memory_limited else "the machine's memory is full"
         )
         left_bytes = machine.memory_left_bytes if machine else None
-        found.append(_finding("Memory", host, left_bytes, limit, _keeper(case, host, on_host=True)))
-    if (device := _course(case.rows, "device_allocated_bytes")) and device.trend == "growing":
+        found.append(_finding("Memory", host, left_bytes, limit, _keeper(evidence, host, on_host=True)))
+    if (device := _course(evidence.rows, "device_allocated_bytes")) and device.trend == "growing":
         size_bytes = machine.device_memory_bytes if machine else None
         left_bytes = max(size_bytes - device.last_bytes, 0) if size_bytes else None
-        keeper = _keeper(case, device, on_host=False)
+        keeper = _keeper(evidence, device, on_host=False)
         found.append(_finding("Device memory", device, left_bytes, "the device is full", keeper))
     return found
 
 
-def _keeper(case: Case, course: _Course, *, on_host: bool) -> _Keeper | None:
+def _keeper(evidence: Evidence, course: _Course, *, on_host: bool) -> _Keeper | None:
     """The line whose list accounts for much of the growth or, failing that, collects autograd graphs."""
     fitting, with_graphs = {}, []
-    for probe in case.probes.steps:
+    for probe in evidence.probes.steps:
         for kept in probe.kept:
-            if not probe.step or kept.entries < _LEAST_ENTRIES_A_STEP * probe.step:
+            if not probe.step or kept.entries < _MIN_ENTRIES_A_STEP * probe.step:
                 continue
             step_bytes = (kept.host_bytes if on_host else kept.device_bytes) * kept.entries / probe.step
             keeper = _Keeper(tidy(kept.chain), kept.has_graph)
@@ -103,10 +105,10 @@ def _keeper(case: Case, course: _Course, *, on_host: bool) -> _Keeper | None:
     return heaviest(fitting) if fitting else with_graphs[0] if len(set(with_graphs)) == 1 else None
 
 
-def _after_windows(case: Case) -> Rows:
+def _after_windows(evidence: Evidence) -> Rows:
     """A window's events take host memory. Between repeating windows, the floors leave that out."""
-    every = case.inputs.steps.rows
-    rows = case.rows[case.rows["flags"] & steps.RECORDED == 0]
+    every = evidence.files.steps.rows
+    rows = evidence.rows[evidence.rows["flags"] & steps.RECORDED == 0]
     last_recorded = every["last_index"][every["flags"] & steps.RECORDED != 0].max(initial=0)
     later: Rows = rows.compress(rows["index"] > last_recorded)
     return later if 2 * count(later) >= count(rows) else rows
@@ -118,7 +120,7 @@ def _course(rows: Rows, column: str) -> _Course | None:
         first, last = rows["index"].min(), rows["last_index"].max()
         rows = rows[rows["index"] >= first + int(_WARM_UP_SHARE * (last - first))]
     parts = stretches(rows, _STRETCHES)
-    if count(rows) < _LEAST_STEPS or len(parts) < _STRETCHES:
+    if count(rows) < _MIN_STEPS or len(parts) < _STRETCHES:
         return None
     lowest = rows[[part[rows[column][part].argmin()] for part in parts]]
     between = max(int(lowest["last_index"][-1] - lowest["last_index"][0]), 1)
@@ -145,7 +147,7 @@ def _finding(
     subject: str, course: _Course, left_bytes: int | None, limit: str, keeper: _Keeper | None
 ) -> Finding:
     message = f"{subject} grows by {units.size(course.step_bytes)} a step, to {units.size(course.last_bytes)}"
-    evidence = [
+    figures = [
         Figure("growth a step", course.step_bytes, "bytes"),
         Figure("at the end", course.last_bytes, "bytes"),
     ]
@@ -153,8 +155,8 @@ def _finding(
     if left_bytes is not None:
         steps_left = left_bytes / course.step_bytes
         message += f": about {wording.duration(steps_left * course.step_ns)} until {limit}"
-        evidence.append(wording.time_figure("time left", steps_left * course.step_ns))
-        evidence.append(Figure("steps left", int(steps_left), "count"))
+        figures.append(wording.time_figure("time left", steps_left * course.step_ns))
+        figures.append(Figure("steps left", int(steps_left), "count"))
         soon = steps_left * course.step_ns < _SOON_NS
     advice = "Look for something kept from every step: a cache, a list, or a sum of losses without .item()."
     if keeper and keeper.has_graph:
@@ -163,4 +165,13 @@ def _finding(
         advice = "This list grows with every step; keep a summary, or only its newest entries."
     severity: Severity = "critical" if soon else "warning"
     chain = keeper.chain if keeper else ()
-    return wording.finding("memory-growth", message, advice, None, evidence, chain=chain, severity=severity)
+    return wording.finding(
+        "memory-growth",
+        message,
+        advice,
+        None,
+        figures,
+        chain=chain,
+        severity=severity,
+        subject=subject.lower(),
+    )

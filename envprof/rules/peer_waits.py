@@ -6,20 +6,20 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from envprof.rules.registry import RULES, PeerWait
 from envprof.summary.findings import Finding
 from envprof.summary.live import Pace
 from envprof.summary.run import Process
 
-_ON_HOST = ("stall", "python-overhead", "slowdown")
-_ON_DEVICE = ("exposed-communication", "host-sync")
 
-
-def without_echoes(
+def without_peer_waits(
     findings: Sequence[Finding], ranks: Mapping[int, Process], straggler: Finding | None
 ) -> list[Finding]:
     slow = _ranks(straggler) if straggler else set()
     paces = {rank: p.live.pace for rank, p in ranks.items() if p.live and p.live.pace}
-    waits = [found.id in _ON_HOST and _at_wait(found, paces.get(found.rank or 0)) for found in findings]
+    waits = [
+        _wait_kind(found) == "host" and _at_wait(found, paces.get(found.rank or 0)) for found in findings
+    ]
     causes = [found for found, at_wait in zip(findings, waits, strict=True) if not at_wait]
     kept = []
     for found, at_wait in zip(findings, waits, strict=True):
@@ -31,12 +31,16 @@ def without_echoes(
                     "This line waits for the other ranks: see what they do meanwhile, or meet less often."
                 )
                 kept.append(replace(found, advice=advice))
-        elif only_waiters and straggler and found.id in _ON_DEVICE:
+        elif only_waiters and straggler and _wait_kind(found) == "device":
             advice = f"Much of this is the wait for rank {straggler.rank}."
             kept.append(replace(found, severity="info", advice=advice))
         elif not (only_waiters and _may_be_wait(found, ranks[found.rank or 0], paces[found.rank or 0])):
             kept.append(found)
     return kept
+
+
+def _wait_kind(finding: Finding) -> PeerWait | None:
+    return RULES[finding.id].peer_wait if finding.id in RULES else None
 
 
 def _ranks(finding: Finding) -> set[int | None]:
@@ -49,7 +53,7 @@ def _at_wait(finding: Finding, pace: Pace | None) -> bool:
 
 def _may_be_wait(finding: Finding, process: Process, pace: Pace) -> bool:
     """Its line does not rule that out. On a device, any line that needs a result may be waiting."""
-    if finding.id not in _ON_HOST:
+    if _wait_kind(finding) != "host":
         return False
     if finding.location is None or process.device != "cpu":
         return True

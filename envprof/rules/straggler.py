@@ -8,24 +8,26 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from envprof import units
-from envprof.analysis.findings import wording
-from envprof.analysis.findings.stacks import added
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.stacks import added
+from envprof.rules import wording
+from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding, Location
 from envprof.summary.live import Line, Pace
 from envprof.summary.run import Process
 
-_LEAST_SHARE = 0.1  # of a step
-_LEAST_US = 2_000
-_LEAST_TOTAL_US = 150_000
+_MIN_SHARE = 0.1  # of a step
+_MIN_US = 2_000
+_MIN_TOTAL_US = 150_000
 # How much more work it must have than its peers. Two cores of a shared machine can differ by a third.
-_LEAST_EXCESS, _LEAST_EXCESS_ON_ONE_HOST, _LEAST_EXCESS_IF_BUSY = 0.15, 0.45, 0.6
+_MIN_EXCESS, _MIN_EXCESS_ON_ONE_HOST, _MIN_EXCESS_IF_BUSY = 0.15, 0.45, 0.6
 _ERRORS = 2.5
 _BUSY_SHARE = 0.1
-_LEAST_TRACE_SHARE = 0.15
+_MIN_TRACE_SHARE = 0.15
 _SURE_TRACE_STEPS, _SURE_HOST_STEPS = 3, 10
 _AS_SLOW = 0.75
 _PHASE_WORDS = {"data": "loading data", "other": "outside the model", "optimizer": "in the optimizer"}
@@ -37,14 +39,17 @@ class _Rank(NamedTuple):
     pace: Pace
 
 
-def find(processes: Mapping[int, Process]) -> Finding | None:
-    ranks = [_Rank(number, p, p.live.pace) for number, p in processes.items() if p.live and p.live.pace]
+# While one rank holds up the rest, nothing that the rest do matters.
+@rule("straggler", needs={"ranks"}, order=-1)
+def find(evidence: Evidence) -> list[Finding]:
+    ranks = [_Rank(number, p, p.live.pace) for number, p in evidence.ranks.items() if p.live and p.live.pace]
     # The stages of a pipeline do different work, and wait for each other by design.
     if len(ranks) < 2 or any(rank.pace.point_to_point for rank in ranks):
-        return None
+        return []
     if len({rank.pace.source for rank in ranks}) > 1:
-        return None
-    return _by_clocks(ranks) if ranks[0].pace.source == "clocks" else _by_traces(ranks)
+        return []
+    found = _by_clocks(ranks) if ranks[0].pace.source == "clocks" else _by_traces(ranks)
+    return [found] if found else []
 
 
 def _typical(ranks: Iterable[_Rank], value: Callable[[Pace], float]) -> float:
@@ -74,13 +79,13 @@ def _by_clocks(ranks: list[_Rank]) -> Finding | None:
     # A single long step is a stall or an accident, and says nothing about the rank.
     sure_us = excess_us - ((steps.max_us or 0) - (steps.median_us or 0)) / pace.steps
     sure_us -= _ERRORS * math.hypot(pace.waiting_error_us, _typical(peers, lambda p: p.waiting_error_us))
-    least = _LEAST_EXCESS
+    least = _MIN_EXCESS
     if max(pace.queued_us, _typical(peers, lambda p: p.queued_us)) > _BUSY_SHARE * pace.step_us:
-        least = _LEAST_EXCESS_IF_BUSY
+        least = _MIN_EXCESS_IF_BUSY
     elif phase in ("forward", "backward") and all(
         peer.process.host == slow[0].process.host for peer in peers
     ):
-        least = _LEAST_EXCESS_ON_ONE_HOST
+        least = _MIN_EXCESS_ON_ONE_HOST
     if sure_us < least * usual_us or not _costs(sure_us, pace) or wait_us < excess_us / 2:
         return _starved(ranks)
     if in_phase_us >= 0.7 * excess_us:
@@ -105,7 +110,7 @@ def _starved(ranks: list[_Rank]) -> Finding | None:
 
 
 def _costs(time_us: float, pace: Pace) -> bool:
-    least_us = max(_LEAST_SHARE * pace.step_us, _LEAST_US, _LEAST_TOTAL_US / max(pace.steps, 1))
+    least_us = max(_MIN_SHARE * pace.step_us, _MIN_US, _MIN_TOTAL_US / max(pace.steps, 1))
     return time_us >= least_us
 
 
@@ -113,7 +118,7 @@ def _by_traces(ranks: list[_Rank]) -> Finding | None:
     slow, peers = _split(ranks, lambda pace: -pace.waiting_us)
     pace, wait_us, step_us = slow[0].pace, _wait_us(slow, peers), _typical(peers, lambda p: p.step_us)
     # The time that even the last rank spends in a collective is the transfer, and it varies.
-    if wait_us < max(_LEAST_TRACE_SHARE * step_us, _LEAST_US, pace.waiting_us / 2):
+    if wait_us < max(_MIN_TRACE_SHARE * step_us, _MIN_US, pace.waiting_us / 2):
         return None
     phase, in_phase_us = _phase(slow[0], peers)
     kernels_us = _kernels_us(slow[0]) - statistics.median(map(_kernels_us, peers))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from envprof import units
-from envprof.analysis.findings.case import Case
+from envprof.analysis.evidence import Evidence
 from envprof.store.samples import Frame
 from envprof.summary.findings import Figure, Finding, Location, Severity
 
@@ -28,15 +30,15 @@ def gain(share: float) -> str:
     return f"up to {factor:.{1 if factor < 9.95 else 0}f}x faster"
 
 
-def takes(case: Case, share: float, *, plural: bool = False) -> str:
+def takes(evidence: Evidence, share: float, *, plural: bool = False) -> str:
     """The verb and the share for time on the host."""
     ending = "" if plural else "s"
-    verb = f"leave{ending} the device idle for" if case.is_capped else f"take{ending}"
+    verb = f"leave{ending} the device idle for" if evidence.is_capped else f"take{ending}"
     return f"{verb} {units.percent(share)} of the loop"
 
 
-def with_gain(case: Case, remedy: str, share: float) -> str:
-    return f"{remedy}." if case.idle_is_unknown else f"{remedy}: {gain(share)}."
+def with_gain(evidence: Evidence, remedy: str, share: float) -> str:
+    return f"{remedy}." if evidence.idle_is_unknown else f"{remedy}: {gain(share)}."
 
 
 def every(period: int) -> str:
@@ -49,20 +51,30 @@ def finding(
     message: str,
     advice: str,
     share: float | None,
-    evidence: list[Figure],
+    figures: list[Figure],
     *,
     chain: Sequence[Frame] = (),
     severity: Severity | None = None,
+    subject: str | None = None,
 ) -> Finding:
     """Unless given, the severity follows from the share."""
     places = [Location(file=frame.file, line=frame.line, function=frame.function) for frame in chain]
     return Finding(
         id=id,
+        subject=subject,
         severity=severity or ("critical" if (share or 0) >= _CRITICAL_SHARE else "warning"),
         message=message,
         advice=advice,
         share=None if share is None else float(share),
         location=places[-1] if places else None,
         chain=places,
-        evidence=[Figure(figure.label, float(figure.value), figure.unit) for figure in evidence],
+        evidence=[Figure(figure.label, float(figure.value), figure.unit) for figure in figures],
     )
+
+
+def traced_finding(evidence: Evidence, found: Finding) -> Finding:
+    """Without marked steps, a finding from a trace only informs."""
+    if evidence.process.steps.count:
+        return found
+    advice = f"{found.advice} No steps are marked, so the trace may include set-up."
+    return replace(found, severity="info", advice=advice)

@@ -16,9 +16,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from envprof import units
-from envprof.analysis.load import load_summary
 from envprof.messages import InputError
-from envprof.store import steps, timing
+from envprof.reader.load import load_summary
+from envprof.store import snapshots, steps
 from envprof.store.folder import LATEST, ProcessFolder, RunFolder
 from envprof.summary.run import Process
 
@@ -138,9 +138,9 @@ def _phases(folder: ProcessFolder, device: str, seen: _Seen) -> Check:
         (rows["numbering"] == numbering) & (rows["index"] < seen.heavy_steps)
     ].tolist()
     if device != "cpu":
-        timed = folder.read_snapshot(timing.DEVICE_STEPS, list[timing.DeviceStep]) or []
+        timed = folder.read_snapshot(snapshots.DEVICE_STEPS, list[snapshots.DeviceStep]) or []
         heavy = (step for step in timed if step.numbering == numbering and step.index < seen.heavy_steps)
-        times_ns = [step.device_ns[timing.STEP_PHASES.index("forward")] for step in heavy]
+        times_ns = [step.device_ns[snapshots.STEP_PHASES.index("forward")] for step in heavy]
     if not times_ns:
         return Check("problem", "phases", "no step was timed")
     ours_s = statistics.median(times_ns) / 1e9

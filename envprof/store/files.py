@@ -83,3 +83,12 @@ def append(path: Path, data: bytes) -> int:
     finally:
         os.close(descriptor)
     return size + len(data)
+
+
+def write_if_allowed(path: Path, content: bytes) -> bool:
+    """Somebody else's run can be read, though nothing can be added to it."""
+    try:
+        write_atomically(path, content)
+    except OSError:
+        return False
+    return True

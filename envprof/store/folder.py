@@ -6,13 +6,14 @@ import contextlib
 import errno
 import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from envprof.messages import InputError
+from envprof.messages import InputError, storable
 from envprof.originals import os
 from envprof.store import files, records
 from envprof.summary.run import FORMAT_VERSION
@@ -225,6 +226,9 @@ def _add(log: Log, record: records.Record) -> None:
             log.end = record
 
 
+Write = Callable[[ProcessFolder], object]
+
+
 def _encode(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
@@ -235,7 +239,7 @@ def _encode(value: object) -> bytes:
 def _escape_surrogates(value: object) -> object:
     """File names that are not UTF-8 reach Python with lone surrogates, which JSON cannot hold."""
     if isinstance(value, str):
-        return value.encode("utf-8", "backslashreplace").decode()
+        return storable(value)
     if isinstance(value, dict):
         return {_escape_surrogates(key): _escape_surrogates(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -19,13 +19,14 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from envprof import urls
-from envprof.store import records, rounds
+from envprof.messages import storable
+from envprof.store import records, rendezvous
 from envprof.store.folder import LATEST, ProcessFolder, RunFolder
 from envprof.summary import encode
 from envprof.summary.run import Summary
 
-_MOST_ERROR_CHARS = 200
-_MOST_TRIES = 100
+_MAX_ERROR_CHARS = 200
+_MAX_TRIES = 100
 
 
 class Sender(msgspec.Struct, kw_only=True):
@@ -37,7 +38,7 @@ class Sender(msgspec.Struct, kw_only=True):
     started_s: float
     disk: str
     series: str | None = None
-    seat: str | None = None
+    slot: str | None = None
     size: int | None = None
     unique: bool = False
 
@@ -71,7 +72,7 @@ class Storage:
         return f"{urls.public(self._url).rstrip('/')}/{relative}"
 
     def find_place(self, sender: Sender) -> Place:
-        for _ in range(_MOST_TRIES):
+        for _ in range(_MAX_TRIES):
             runs = self._series(sender.series) if sender.series else [sender.run_id]
             taken = [Place(run, attempt) for run in runs for attempt in self._attempts(run)]
             place = next(self._open_places(taken, sender), None)
@@ -80,7 +81,7 @@ class Storage:
                 launch = msgspec.json.encode(_Launch(sender.key, sender.attempt, time.time()))
                 if not self._create(f"{place.folder}.json", launch):
                     continue
-            if sender.seat is None or self._create(f"{place.folder}/seats/{sender.seat}", b""):
+            if sender.slot is None or self._create(f"{place.folder}/seats/{sender.slot}", b""):
                 return place
         raise OSError(errno.EBUSY, "no place in a run could be had")
 
@@ -145,7 +146,7 @@ class Storage:
         return RunFolder(into)
 
     def _series(self, name: str) -> list[str]:
-        return [rounds.series_name(name, place) for place in rounds.series(self._names(""), name)]
+        return [rendezvous.series_name(name, place) for place in rendezvous.series(self._names(""), name)]
 
     def _attempts(self, run_id: str) -> list[int]:
         stems = (name[:-5] for name in self._names(f"{run_id}/launches") if name.endswith(".json"))
@@ -158,7 +159,7 @@ class Storage:
                 continue
             if not sender.unique and launch.first_ended_s < sender.started_s:
                 return
-            if sender.seat is None or not self._fs.exists(self._path(f"{place.folder}/seats/{sender.seat}")):
+            if sender.slot is None or not self._fs.exists(self._path(f"{place.folder}/seats/{sender.slot}")):
                 yield place
             return
 
@@ -200,7 +201,7 @@ class Storage:
 
 def described(error: Exception, url: str) -> str:
     text = " ".join(urls.scrubbed(f"{type(error).__name__}: {error}", url).split())
-    return text[:_MOST_ERROR_CHARS].encode(errors="replace").decode()
+    return storable(text[:_MAX_ERROR_CHARS])
 
 
 def _next_place(runs: list[str], taken: list[Place], sender: Sender) -> Place:
@@ -208,8 +209,8 @@ def _next_place(runs: list[str], taken: list[Place], sender: Sender) -> Place:
         return Place(sender.run_id, max(taken[0].attempt + 1 if taken else 0, sender.attempt))
     if runs and all(place.attempt < sender.attempt for place in taken if place.run_id == runs[0]):
         return Place(runs[0], sender.attempt)  # a restart
-    following = max(rounds.series(runs, sender.series), default=0) + 1
-    return Place(rounds.series_name(sender.series, following), sender.attempt)
+    following = max(rendezvous.series(runs, sender.series), default=0) + 1
+    return Place(rendezvous.series_name(sender.series, following), sender.attempt)
 
 
 def _relabelled(folder: ProcessFolder, run_id: str, later_by: int) -> dict[Path, bytes]:

@@ -2,7 +2,7 @@
 
 A round is one start of a job's processes: a launch, or an elastic restart. It is a folder in its run:
 
-    rounds/<n>/round.json     the launch's key and the attempt; its time is the founder's last sign of life
+    rounds/<n>/round.json     the launch's key and the attempt; its time is the creator's last sign of life
     rounds/<n>/seats/<rank>   taken once and for good, so that the next launch with this key finds it taken
     rounds/<n>/running/       an entry for each process that has not left
 
@@ -29,9 +29,9 @@ from envprof.store.folder import RunFolder
 BEAT_INTERVAL_S = 10.0
 _SILENT_FOR_DEAD_S = 2.5 * BEAT_INTERVAL_S
 _OPEN_AFTER_END_S = 600.0  # ranks that never talk to each other may run one after another
-_MOST_LOOKED_BACK = 32
-_MOST_CHECKED = 64
-_MOST_TRIES = 1000
+_MAX_LOOKED_BACK = 32
+_MAX_CHECKED = 64
+_MAX_TRIES = 1000
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Agent:
 @dataclass(frozen=True)
 class Claim:
     key: str
-    seat: str | None  # None: any number of processes may join, and they do not say when they leave
+    slot: str | None  # None: any number of processes may join, and they do not say when they leave
     started_ns: int
     unique: bool = False
     agent: Agent | None = None
@@ -70,11 +70,11 @@ class _Member(msgspec.Struct):
         return system.is_alive(self.pid, self.created_s)
 
 
-class _Header(msgspec.Struct):
+class _Header(msgspec.Struct, rename={"slot": "seat", "creator": "founder"}):  # as they are stored
     key: str
     attempt: int
-    seat: str | None
-    founder: _Member
+    slot: str | None
+    creator: _Member
 
 
 @dataclass
@@ -82,11 +82,11 @@ class Round:
     run: RunFolder
     path: Path
     header: _Header
-    seat: str | None = None
-    founded: bool = False  # by this process
+    slot: str | None = None
+    created: bool = False  # by this process
 
     def beat(self) -> None:
-        if self.founded:
+        if self.created:
             with contextlib.suppress(OSError):
                 os.utime(self.path / "round.json")
 
@@ -110,63 +110,63 @@ class Round:
             shutil.rmtree(self.run.path, ignore_errors=True)
 
     def leave(self) -> list[str] | None:
-        """All seats, if this process is the last to leave. Another may still arrive later."""
+        """All slots, if this process is the last to leave. Another may still arrive later."""
         running = self.path / "running"
         self.beat()
-        _remove(running / str(self.seat))
+        _remove(running / str(self.slot))
         if not _remove(running) and not (self._clear_dead(running) and _remove(running)):
             return None
-        seats = _names(self.path / "seats")
-        return None if files.exists(running) else seats
+        slots = _names(self.path / "seats")
+        return None if files.exists(running) else slots
 
     def _clear_dead(self, running: Path) -> bool:
         """A killed process cannot leave. Only the last few look for one; `st_nlink` says how many remain."""
         with contextlib.suppress(OSError, msgspec.DecodeError), os.scandir(running) as entries:
-            if os.stat(running).st_nlink - 2 > _MOST_CHECKED:
+            if os.stat(running).st_nlink - 2 > _MAX_CHECKED:
                 return False
             for entry in entries:
-                seated = files.read(self.path / "seats" / entry.name)
-                if msgspec.json.decode(seated, type=_Member).alive() is not False:
+                taken = files.read(self.path / "seats" / entry.name)
+                if msgspec.json.decode(taken, type=_Member).alive() is not False:
                     return False
                 _remove(running / entry.name)
             return True
         return False
 
     def _take(self, claim: Claim) -> bool:
-        if claim.seat is None:
+        if claim.slot is None:
             return True
         if agent := claim.agent:
             files.make_folder(self.path / "nodes" / str(agent.node) / _agent_name(agent), parents=True)
             files.make_folder(self.path.parent / "agents" / agent.token, parents=True)
-        # Before the seat, so that whoever sees the seat also sees that its process has yet to leave.
-        running = self.path / "running" / claim.seat
-        for _ in range(_MOST_TRIES):
+        # Before the slot, so that whoever sees the slot also sees that its process has yet to leave.
+        running = self.path / "running" / claim.slot
+        for _ in range(_MAX_TRIES):
             files.make_folder(running.parent)
             with contextlib.suppress(FileNotFoundError):  # the last one before us has just left
                 if not files.make_folder(running):
                     return False
                 break
         try:
-            with open(self.path / "seats" / claim.seat, "xb") as seat:
-                seat.write(msgspec.json.encode(_Member.me()))
+            with open(self.path / "seats" / claim.slot, "xb") as slot:
+                slot.write(msgspec.json.encode(_Member.me()))
         except FileExistsError:
             _remove(running)
             return False
-        self.seat = claim.seat
+        self.slot = claim.slot
         return True
 
     def _admits(self, claim: Claim) -> bool:
-        if claim.seat is None:
+        if claim.slot is None:
             return True
-        if any(files.exists(self.path / part / claim.seat) for part in ("seats", "running")):
+        if any(files.exists(self.path / part / claim.slot) for part in ("seats", "running")):
             return False
         if claim.agent and (agents := _names(self.path / "nodes" / str(claim.agent.node))):
             return agents == [_agent_name(claim.agent)]
         return claim.unique or not self._ended_before(claim.started_ns)
 
     def _ended_before(self, started_ns: int) -> bool:
-        """Tells a launch that crashed before this seat was taken from the one that it is free in."""
-        alive, closed = self.header.founder.alive(), self.path / "closed"
+        """Tells a launch that crashed before this slot was taken from the one that it is free in."""
+        alive, closed = self.header.creator.alive(), self.path / "closed"
         if alive and not files.exists(closed):
             return False
         # By the file system's clock, since the hosts' clocks need not agree.
@@ -175,17 +175,17 @@ class Round:
         started_s = _modified_s(clock) - (time.time_ns() - started_ns) / 1e9
         if files.exists(closed):
             return os.stat(closed).st_mtime < started_s
-        seat = str(self.header.seat)
-        left = files.exists(self.path / "seats" / seat) and not files.exists(self.path / "running" / seat)
+        slot = str(self.header.slot)
+        left = files.exists(self.path / "seats" / slot) and not files.exists(self.path / "running" / slot)
         patience_s = _OPEN_AFTER_END_S if left else 0.0 if alive is False else _SILENT_FOR_DEAD_S
         return _modified_s(self.path / "round.json") + patience_s < started_s
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankSlot:
     round: Round
     claim: Claim
-    size: int | None  # how many seats the round is to have
+    size: int | None  # how many slots the round is to have
     series: str | None  # of its run, if that is in one
 
 
@@ -196,9 +196,9 @@ def join_existing(run: RunFolder, claim: Claim) -> Round | None:
 
 def join_run(run: RunFolder, claim: Claim) -> Round:
     """A round in `run`. Each launch is a new attempt."""
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         numbers = _numbers(run)
-        found = _open_round(_rounds(run, numbers), claim) or _found(run, numbers, claim)
+        found = _open_round(_rounds(run, numbers), claim) or _create(run, numbers, claim)
         if found and found._take(claim):
             return found
     raise OSError(errno.EBUSY, "no place in the run could be had", str(run.path))
@@ -206,13 +206,13 @@ def join_run(run: RunFolder, claim: Claim) -> Round:
 
 def join_series(output: Path, name: str, claim: Claim) -> Round:
     """A round in one of the runs `name`, `name~2`, ... Each launch is a new run; a restart is not."""
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         places = series(_names(output), name)
         seen = {run: _numbers(run) for run in (RunFolder(output / series_name(name, n)) for n in places)}
         rounds = (each for run, numbers in seen.items() for each in _rounds(run, numbers))
         if not (found := _open_round(rounds, claim)):
             run = _continued(seen, claim) or RunFolder(output / series_name(name, max(places, default=0) + 1))
-            found = _found(run, seen.get(run, []), claim)
+            found = _create(run, seen.get(run, []), claim)
         if found and found._take(claim):
             return found
     raise OSError(errno.EBUSY, "no place in a run could be had", str(output / name))
@@ -225,7 +225,7 @@ def series_name(name: str, place: int) -> str:
 def series(names: list[str], name: str) -> list[int]:
     """The last places that `names` have in the series of `name`, newest first."""
     matches = map(re.compile(re.escape(name) + r"(?:~([2-9]|[1-9][0-9]+))?").fullmatch, names)
-    return sorted((int(match[1] or 1) for match in matches if match), reverse=True)[:_MOST_LOOKED_BACK]
+    return sorted((int(match[1] or 1) for match in matches if match), reverse=True)[:_MAX_LOOKED_BACK]
 
 
 def _continued(seen: dict[RunFolder, list[int]], claim: Claim) -> RunFolder | None:
@@ -244,7 +244,7 @@ def _numbers(run: RunFolder) -> list[int]:
 
 
 def _rounds(run: RunFolder, numbers: list[int]) -> Iterator[Round]:
-    for number in numbers[:_MOST_LOOKED_BACK]:
+    for number in numbers[:_MAX_LOOKED_BACK]:
         path = run.path / "rounds" / str(number)
         with contextlib.suppress(OSError, msgspec.DecodeError):
             yield Round(run, path, msgspec.json.decode(files.read(path / "round.json"), type=_Header))
@@ -261,16 +261,16 @@ def _open_round(newest_first: Iterator[Round], claim: Claim) -> Round | None:
     return found
 
 
-def _found(run: RunFolder, numbers: list[int], claim: Claim) -> Round | None:
+def _create(run: RunFolder, numbers: list[int], claim: Claim) -> Round | None:
     """None if a peer was quicker."""
     earlier = [each.header for each in _rounds(run, numbers)]
     attempt = max(max((header.attempt for header in earlier), default=-1) + 1, claim.restarts)
     for header in earlier:
         if header.key == claim.follows:
             attempt = header.attempt
-        if header.key == claim.follows or header.seat is not None:
+        if header.key == claim.follows or header.slot is not None:
             break
-    header = _Header(claim.key, attempt, claim.seat, _Member.me())
+    header = _Header(claim.key, attempt, claim.slot, _Member.me())
     path = run.path / "rounds" / str(numbers[0] + 1 if numbers else 0)
     scratch = path.with_name(f".{os.urandom(6).hex()}")
     files.make_folder(scratch / "seats", parents=True)
@@ -285,7 +285,7 @@ def _found(run: RunFolder, numbers: list[int], claim: Claim) -> Round | None:
         if files.exists(path):
             return None
         raise
-    return Round(run, path, header, founded=True)
+    return Round(run, path, header, created=True)
 
 
 def _host() -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, field
@@ -29,6 +30,11 @@ _NOT_COMPUTING = (
 
 def is_generated(file: str) -> bool:
     return any(part in file for part in _GENERATED)
+
+
+def is_users(file: str, library_folders: Sequence[str]) -> bool:
+    """The one test for the user's own code, in the job and in its analysis."""
+    return not file.startswith(("<frozen ", *library_folders)) and not is_generated(file)
 
 
 def computes(library_file: str) -> bool:

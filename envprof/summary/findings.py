@@ -36,6 +36,7 @@ class Finding(Struct, kw_only=True):
     chain: list[Location] = []  # the user's calls that lead to `location`, outermost first, itself last
     evidence: list[Figure] = []
     steps: list[int] = []  # the steps that it is about, such as stalls; the longest, if there are many
+    subject: str | None = None  # tells apart findings with one id at one line, such as by their operator
     other_ranks: list[int] = []  # ranks with the same finding at the same line
 
 

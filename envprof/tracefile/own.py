@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from envprof.messages import storable
 from envprof.tracefile import tracks
 
 PREFIX = "envprof:"
@@ -37,7 +38,7 @@ _decode = msgspec.json.Decoder(OwnEvent).decode
 
 
 def range_name(event: OwnEvent) -> str:
-    event.name = event.name.encode("utf-8", "backslashreplace").decode()
+    event.name = storable(event.name)
     return PREFIX + base64.b64encode(msgspec.json.encode(event)).decode()
 
 

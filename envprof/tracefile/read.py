@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from envprof.messages import InputError, Message
-from envprof.tracefile import detail, tracks
+from envprof.tracefile import payloads, tracks
 from envprof.tracefile.events import (
     ARG_COLUMNS,
     DETAILED_COLUMNS,
@@ -94,7 +94,7 @@ class _Sites:
                 return site
             thread = self.threads[_as_id(event.pid), _as_id(event.tid)]
             on_host = kind in (Kind.OPERATOR, Kind.RANGE)
-            collective = kind == Kind.GROUP_NOTE or (on_host and detail.is_about_collective(event.name))
+            collective = kind == Kind.GROUP_NOTE or (on_host and payloads.is_about_collective(event.name))
             self.host_sites += on_host
             self.need_detail |= collective or kind == Kind.ALLOCATION
             self._table[:, site] = phase, kind, self.names[event.name], thread, collective
@@ -133,7 +133,7 @@ class _Columns:
         self._start_ns: list[Ints] = []
         self._duration_ns: list[Ints] = []
         self._args: defaultdict[str, list[tuple[int, Ints]]] = defaultdict(list)
-        self._shapes, self._payloads = detail.Shapes(), detail.Payloads()
+        self._shapes, self._payloads = payloads.Shapes(), payloads.Payloads()
         self._plain_readers = _by_kinds(ARG_COLUMNS)
         shapes = {"shapes": (self._shapes.of, (Kind.OPERATOR,))}
         self._detailed_readers = _by_kinds({**ARG_COLUMNS, **DETAILED_COLUMNS, **shapes})

@@ -15,7 +15,7 @@ import msgspec
 KEY = "envprofTracks"
 SAME, LINES, PHASES, COLLECTIONS, COMPILATIONS, OVERLAPS = range(6)
 _NAMES = {LINES: "source lines", PHASES: "phases", COLLECTIONS: "GC", COMPILATIONS: "compilation"}
-_MOST_TRACKS = 127
+_MAX_TRACKS = 127
 _STRIDE = 1 << 24  # above Linux's thread ids, and the last track's id still fits 31 bits
 
 
@@ -55,7 +55,7 @@ class Tracks:
         """The id of the first track on which a range nests. A thread's ranges must come in order of start."""
         tid, track, end_us = thread, OVERLAPS, start_us + duration_us
         slack_us = 2 * math.ulp(end_us)  # a range that ends with its parent must not seem to outlast it
-        while track < _MOST_TRACKS:
+        while track < _MAX_TRACKS:
             around = self._open[pid, tid]
             while around and around[-1][1] <= start_us + slack_us:
                 around.pop()

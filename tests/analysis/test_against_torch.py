@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from envprof.analysis.trace import analyse
-from tests.traces.builders import by_name
+from envprof.analysis.trace.numbers import analyse
+from tests.tracefile.builders import by_name
 
 RECORD = """
 import json, sys, torch

@@ -1,11 +1,12 @@
 import msgspec
 import pytest
 
-from envprof.analysis.trace import analyse, foreign_summary
 from envprof.analysis.trace.devices import is_communication
+from envprof.analysis.trace.numbers import analyse
 from envprof.messages import InputError
+from envprof.reader.foreign import foreign_summary
 from envprof.summary.trace import Copy, IdleCauses, LaunchDelay, Synchronisation
-from tests.traces.builders import (
+from tests.tracefile.builders import (
     by_name,
     event,
     ids,

@@ -2,9 +2,9 @@
 
 import pytest
 
-from envprof.analysis.trace import analyse
+from envprof.analysis.trace.numbers import analyse
 from envprof.summary.detail import Collective, LiveBlocks, OperatorMemory
-from tests.traces.builders import by_name, event, kernel, launch, op, region, save, training_step
+from tests.tracefile.builders import by_name, event, kernel, launch, op, region, save, training_step
 
 NODE = "autograd::engine::evaluate_function: "
 

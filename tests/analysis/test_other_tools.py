@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.detail.common import overlapping
+from tests.capture.annotators.common import overlapping
 
 pytestmark = pytest.mark.xdist_group("other-tools")
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.traces.builders import by_name, kernel, launch, op, process
+from tests.tracefile.builders import by_name, kernel, launch, op, process
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 times = st.integers(0, 25)

@@ -5,8 +5,8 @@ import json
 import msgspec
 import pytest
 
-from envprof.analysis.trace import foreign_summary
-from tests.traces.builders import PUBLIC, by_name
+from envprof.reader.foreign import foreign_summary
+from tests.tracefile.builders import PUBLIC, by_name
 
 pytestmark = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public traces are not in ../shared/traces")
 

@@ -6,9 +6,10 @@ import math
 
 import pytest
 
-from envprof.analysis.trace import analyse, foreign_summary
+from envprof.analysis.trace.numbers import analyse
+from envprof.reader.foreign import foreign_summary
 from envprof.report import csv, html, markdown, text
-from tests.traces.builders import PUBLIC, by_name
+from tests.tracefile.builders import PUBLIC, by_name
 
 pytestmark = pytest.mark.skipif(not PUBLIC.is_dir(), reason=f"the public traces are not in {PUBLIC}")
 

@@ -23,7 +23,8 @@ def test_with_profiling_off_the_api_imports_nothing_third_party(jobs):
         print(sorted(roots - sys.stdlib_module_names))
     """
     result = jobs.run(source, options=False)
-    assert result.stdout == "['envprof', 'envprof.bootstrap', 'envprof.version']\n['envprof']\n"
+    ours = ["bootstrap", "isolation", "isolation.imports", "isolation.patches", "originals", "version"]
+    assert result.stdout == f"{['envprof', *(f'envprof.{name}' for name in ours)]}\n['envprof']\n"
     assert not list(result.folder.iterdir())
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envprof.analysis.profiles import percentile_us
-from envprof.store import timing
+from envprof.store import snapshots
 from tests.jobs import TRAINING, message_ids
 
 SIMPLE = {"profiler": "simple"}
@@ -195,7 +195,7 @@ def test_step_overrides_the_optimizer(jobs):
 @settings(derandomize=True, deadline=None, max_examples=50, database=None)
 @given(st.lists(st.integers(100, 10**12), min_size=1), st.floats(0, 1))
 def test_percentiles_are_numpys_within_a_bin(durations_ns, fraction):
-    bins = collections.Counter(int(math.log2(ns) * timing.BINS_PER_DOUBLING) for ns in durations_ns)
-    totals = timing.RegionTotals("r", "region", 0, 0, min(durations_ns), max(durations_ns), bins)
+    bins = collections.Counter(int(math.log2(ns) * snapshots.BINS_PER_DOUBLING) for ns in durations_ns)
+    totals = snapshots.RegionTotals("r", "region", 0, 0, min(durations_ns), max(durations_ns), bins)
     expected_us = np.quantile(durations_ns, fraction) / 1000
     assert percentile_us(totals, fraction) == pytest.approx(expected_us, rel=0.011, abs=0.001)

@@ -139,7 +139,8 @@ def test_nothing_third_party_is_imported_before_torch(jobs):
         return set(jobs.run("import sys\nprint(*sys.modules)", options=options).stdout.split())
 
     added = {name for name in modules(None) - modules(False) if name not in sys.stdlib_module_names}
-    assert added == {"envprof", "envprof.bootstrap", "envprof.version"}
+    isolation = {"envprof.isolation", "envprof.isolation.imports", "envprof.isolation.patches"}
+    assert added == {"envprof", "envprof.bootstrap", "envprof.version", "envprof.originals", *isolation}
 
 
 def test_report_needs_no_torch(jobs):

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from envprof.report.tables import tables
-from tests.traces.builders import op, process, save, text, training_step
+from tests.tracefile.builders import op, process, save, text, training_step
 
 
 def table(got, key, **options):

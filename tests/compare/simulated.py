@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from envprof.analysis.run import summarise_run
-from envprof.store import causes, noise, records, samples, steps
+from envprof.reader.run import RunReader
+from envprof.store import records, samples, snapshots, steps
 from envprof.store.folder import RunFolder
 from envprof.summary import encode
 from envprof.summary.run import Window
@@ -50,7 +50,7 @@ class Simulator:
         placement = records.Placement(rank=rank, world_size=world_size)
         for record in (start, placement, records.Numbering(numbering=0, source="optimizer"), end):
             folder.append(record)
-        loader = causes.Loader(
+        loader = snapshots.Loader(
             dataset="D",
             batch_size=described["batch_size"],
             workers=described["workers"],
@@ -58,12 +58,12 @@ class Simulator:
             fetches=1,
             steps=1,
         )
-        folder.write_snapshot(causes.LOADERS, causes.Loaders(loaders=[loader], epoch_steps=[]))
+        folder.write_snapshot(snapshots.LOADERS, snapshots.Loaders(loaders=[loader], epoch_steps=[]))
         if world_size:
             unknown = dict.fromkeys(
                 ("queued_ns", "throttled_share", "memory_left_bytes", "device_memory_bytes")
             )
-            machine = causes.Machine(
+            machine = snapshots.Machine(
                 cores=2,
                 threads=1,
                 local_ranks=world_size,
@@ -72,7 +72,7 @@ class Simulator:
                 memory_limited=False,
                 **unknown,
             )
-            folder.write_snapshot(causes.MACHINE, machine)
+            folder.write_snapshot(snapshots.MACHINE, machine)
         if lines:
             self._write_samples(folder, lines)
         self._write_steps(folder, **settings)
@@ -140,22 +140,22 @@ class Simulator:
             rows[f"{phase}_ns"] = spent_ns[phase]
         steps.append(folder.steps, rows.tobytes(), most_rows)
         totals_ns, watched_ns = np.cumsum(queued_ns), int(rows["duration_ns"].sum())
-        seen = noise.Noise(
+        seen = snapshots.Noise(
             watched_ns=watched_ns,
             helpers_queued_ns=int(helpers * watched_ns),
             stolen_share=0,
             neighbours_share=queued + helpers if neighbours_share is None else neighbours_share,
             marks=[
-                noise.Mark(step, int(totals_ns[step - 1]) if counts_queue else None, int(6000 * clock))
+                snapshots.Mark(step, int(totals_ns[step - 1]) if counts_queue else None, int(6000 * clock))
                 for step in range(1, count + 1, _MARK_EVERY)
             ],
         )
-        folder.write_snapshot(noise.SNAPSHOT, seen)
+        folder.write_snapshot(snapshots.NOISE, seen)
 
 
 def keep_summary(run, path, operators=None):
     """Saves the run's summary.json. `operators` are (calls, microseconds[, FLOPs]) by name, for one step."""
-    summary = summarise_run(RunFolder(run))
+    summary = RunReader(RunFolder(run)).summary()
     for process in summary.processes if operators else ():
         process.windows = [Window(name="w", steps=[2, 3], complete=True, in_tables=True, trace=None)]
         process.operators = [

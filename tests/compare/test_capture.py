@@ -1,5 +1,5 @@
-from envprof.capture.observers import noise as observer
-from envprof.store import noise, steps
+from envprof.capture.collectors import noise as observer
+from envprof.store import snapshots, steps
 from envprof.store.folder import RunFolder
 
 
@@ -9,7 +9,7 @@ def test_marks_stay_bounded_and_span_the_run(monkeypatch, tmp_path):
     for step in (*range(50), None, *range(3000)):  # the numbering restarts once
         watching.step_began(step)
     watching.flush(folder, steps.read(folder.steps), final=True)
-    numbers = [mark.step for mark in folder.read_snapshot(noise.SNAPSHOT, noise.Noise).marks]
+    numbers = [mark.step for mark in folder.read_snapshot(snapshots.NOISE, snapshots.Noise).marks]
     assert numbers == sorted(set(numbers))
     assert (numbers[0], numbers[-1]) == (1, 2999)
     assert 256 <= len(numbers) <= 513

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.compare.simulated import keep_summary
-from tests.traces import builders
+from tests.tracefile import builders
 
 HOSTILE = "<img src=x onerror=alert(1)>|@team\x1b[2J"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envprof.analysis.compare import compare
+from envprof.compare import compare
 from tests.compare.simulated import keep_summary
 
 OPERATORS = {

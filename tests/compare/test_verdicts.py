@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from envprof.analysis.compare import compare
+from envprof.compare import compare
 from tests.compare.simulated import TRAINING_MS, keep_summary
 
 INFERENCE_MS = {"forward": 10, "other": 0.05}

@@ -69,21 +69,21 @@ def test_phases_are_timed_on_the_device_with_pooled_events_and_no_waiting(run):
 
 
 def test_long_jobs_time_a_sample_of_steps_and_still_read_the_allocator(run):
-    result, [(cruised, allocated_bytes)] = run("""
-        from envprof.capture import phases
+    result, [(fast_steps, allocated_bytes)] = run("""
+        from envprof.capture.steps import phases
         from envprof.store import steps
-        cruised = []
+        fast_steps = []
         def during(step):
-            cruised.append(phases.current.thread.cruise is not None)
+            fast_steps.append(phases.current.thread.event_log is not None)
             cuda.State.allocated_bytes = 1000 + step
             time.sleep(0.03 * (step == 700))
         with profile() as done:
             cuda.initialise()
             train(800, during)
         (path,) = done.path.glob("**/steps.bin")
-        show(sum(cruised), steps.read(path)["device_allocated_bytes"][-1].item())
+        show(sum(fast_steps), steps.read(path)["device_allocated_bytes"][-1].item())
     """)
-    assert cruised > 300
+    assert fast_steps > 300
     assert allocated_bytes >= 1700
     timed = json.loads((result.run_path / result.process["path"] / "device-steps.json").read_text())
     indexes, weights = [step[1] for step in timed], [step[3] for step in timed]

@@ -5,7 +5,7 @@ The truth is the gain that is measured when the blamed work is removed.
 
 import pytest
 
-from envprof.analysis.compare import compare
+from envprof.compare import compare
 from tests.devices.gpu_jobs import ON_GPU
 from tests.jobs import message_ids
 

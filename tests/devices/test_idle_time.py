@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envprof.analysis.device_idle import DeviceIdle
-from envprof.analysis.inputs import Inputs
+from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.rows import each
 from envprof.analysis.steps import StepTable
-from envprof.capture.observers.timing.device_steps import MAX_STEPS, Backlog, DeviceSteps
-from envprof.store import timing
+from envprof.capture.collectors.device_steps import MAX_STEPS, Backlog, DeviceSteps
+from envprof.store import snapshots
 from envprof.store.folder import RunFolder
 from envprof.summary.run import Process, Steps
-from tests.findings.made_up import MS, at, log
+from tests.rules.made_up import MS, at, log
 
 ACTIONS = st.tuples(st.sampled_from(["host", "launch", "read"]), st.integers(1, 50))
 
@@ -41,7 +41,7 @@ def test_idle_time_is_never_too_low_and_is_exact_where_nothing_is_launched(phase
 
 def timed_step(index, weight=1, idle_ms=0, backlog_ms=120):
     times = ([ms * MS, 0, 40 * MS, 0, 0] for ms in (idle_ms + 1, idle_ms))
-    return timing.DeviceStep(0, index, 0, weight, backlog_ms * MS, *times, [idle_ms * MS, 0, 0, 0, 0])
+    return snapshots.DeviceStep(0, index, 0, weight, backlog_ms * MS, *times, [idle_ms * MS, 0, 0, 0, 0])
 
 
 def test_a_long_job_keeps_few_steps_which_stand_for_all(tmp_path):
@@ -49,7 +49,7 @@ def test_a_long_job_keeps_few_steps_which_stand_for_all(tmp_path):
     for index in range(9000):
         kept.add(timed_step(index, idle_ms=10 * (index % 2)))
     kept.flush(folder, log(9000), final=True)
-    saved = folder.read_snapshot(timing.DEVICE_STEPS, list[timing.DeviceStep])
+    saved = folder.read_snapshot(snapshots.DEVICE_STEPS, list[snapshots.DeviceStep])
     assert (len(saved) <= MAX_STEPS, sum(step.weight for step in saved)) == (True, 9000)
     mean_ms = np.average([step.idle_ns[0] / MS for step in saved], weights=[step.weight for step in saved])
     assert mean_ms == pytest.approx(5, abs=1.5)
@@ -57,7 +57,7 @@ def test_a_long_job_keeps_few_steps_which_stand_for_all(tmp_path):
 
 def test_a_stall_that_was_not_timed_costs_what_outlasts_the_backlog():
     rows = log(2000, other=at(2000, [1000, 1500], [100, 5120], otherwise=0))
-    inputs = Inputs(folder=None, log=None, steps=StepTable.of(rows), numbers=None)
+    inputs = ProcessFiles(folder=None, log=None, steps=StepTable.of(rows), numbers=None)
     process = Process(status="finished", steps=Steps(count=2000))
     idle = DeviceIdle(process, inputs, rows[1:], [timed_step(index) for index in range(300)])
     assert (idle.during(rows, each(rows, "other"), ["other"])[[1000, 1500]] / MS).tolist() == [0, 5000]

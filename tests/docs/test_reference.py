@@ -27,7 +27,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[3:] if f"(docs/{page.name})" not in readme] == []
 
 
 def test_the_messages_are_those_of_the_code():

@@ -7,7 +7,7 @@ import threading
 import asyncssh
 import pytest
 
-from tests.clusters.test_storage import launch, report
+from tests.finish.test_storage import launch, report
 
 
 class _Server(asyncssh.SSHServer):

@@ -11,10 +11,10 @@ import fsspec
 import pytest
 
 from envprof import urls
-from envprof.capture import output
+from envprof.launch import output
 from envprof.options import resolve
-from tests.clusters.launching import members, shell, summaries_printed
 from tests.jobs import TRAINING
+from tests.launch.launching import members, shell, summaries_printed
 
 pytestmark = pytest.mark.xdist_group("storage")
 
@@ -116,7 +116,7 @@ def test_a_failed_upload_keeps_the_run_and_shows_no_credentials(s3, tmp_path):
 def test_a_server_that_never_answers_cannot_hold_the_job(s3, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         env = {"FSSPEC_S3_ENDPOINT_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
-        script = "import envprof.upload\nenvprof.upload.WAIT_S = 2\ntrain(8)"
+        script = "import envprof.finish.upload\nenvprof.finish.upload.WAIT_S = 2\ntrain(8)"
         result = launch(tmp_path, "python job.py", script, url="s3://bucket/three", env=env)
     assert "not done after 2 s" in kept(result)
 

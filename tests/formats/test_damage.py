@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from envprof.analysis.load import load_summary
+from envprof.reader.load import load_summary
 from envprof.report import html, text
 
 STORED = Path(__file__).with_name("version-1")

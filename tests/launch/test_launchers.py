@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from envprof.analysis.load import load_summary
+from envprof.reader.load import load_summary
 from envprof.report import html, text
 from envprof.summary import encode
-from tests.clusters.launching import RANK, assert_one_run, members, runs, shell, summaries_printed
+from tests.launch.launching import RANK, assert_one_run, members, runs, shell, summaries_printed
 
 TORCHRUN = "torchrun --master-addr 127.0.0.1 --master-port 29500"
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from envprof.capture import local_ranks
+from envprof.launch import local_ranks
 from tests.jobs import TRAINING
 
 

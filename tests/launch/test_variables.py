@@ -1,10 +1,9 @@
 """Launchers that cannot run here, by the variables that their manuals list."""
 
-import socket
-
 import pytest
 
-from envprof.capture import launchers
+from envprof.launch import launchers
+from envprof.store import system
 
 BATCH = {"SLURM_JOB_ID": "41", "SLURM_PROCID": "0", "SLURM_NTASKS": "8", "SLURM_CLUSTER_NAME": "c"}
 SRUN = {**BATCH, "SLURM_STEP_ID": "2", "SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "4"}
@@ -69,7 +68,7 @@ def test_localhost_is_another_place_on_each_host(monkeypatch):
     environ = PLAIN | {"MASTER_ADDR": "localhost"}
     here = launchers.detect(environ).key
     assert launchers.detect(PLAIN | {"MASTER_ADDR": "127.0.0.1"}).key == here
-    monkeypatch.setattr(socket, "gethostname", lambda: "elsewhere")
+    monkeypatch.setattr(system, "host_name", lambda: "elsewhere")
     assert launchers.detect(environ).key != here
 
 

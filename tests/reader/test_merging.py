@@ -3,16 +3,16 @@ import shutil
 
 import pytest
 
-from envprof.analysis import merge
-from envprof.analysis.load import load_summary
 from envprof.messages import InputError
+from envprof.reader import merge
+from envprof.reader.load import load_summary
 from envprof.report import brief, html, markdown, text
 from envprof.summary import encode
 from envprof.summary.findings import Finding
 from envprof.summary.run import Process, Steps, Summary
 from envprof.summary.trace import Operator
-from tests.clusters.launching import RANK, assert_one_run, members, runs, shell, summaries_printed
 from tests.jobs import TRAINING
+from tests.launch.launching import RANK, assert_one_run, members, runs, shell, summaries_printed
 
 SRUN = {"SLURM_JOB_ID": "41", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS": "8"}
 # A function of the launch script that does what srun does.

@@ -9,13 +9,12 @@ import sys
 
 import pytest
 
-from envprof.analysis import parallel, workers
-from envprof.analysis.trace import foreign
 from envprof.messages import InputError
+from envprof.reader import foreign, trace_pool, trace_workers
 from envprof.summary import encode
-from tests.clusters.launching import shell
-from tests.ranks.running import command
-from tests.traces.builders import save, text, training_step
+from tests.launch.launching import shell
+from tests.rules.running import command
+from tests.tracefile.builders import save, text, training_step
 
 
 @pytest.fixture
@@ -31,7 +30,7 @@ def traces(tmp_path):
 
 
 def on_workers(paths, progress=None):
-    return foreign.foreign_summary(paths, progress, functools.partial(workers.outcomes, 2))
+    return foreign.foreign_summary(paths, progress, functools.partial(trace_workers.outcomes, 2))
 
 
 def test_workers_give_the_same_summary(traces, monkeypatch):
@@ -44,22 +43,22 @@ def test_workers_give_the_same_summary(traces, monkeypatch):
 
 
 def test_the_files_of_a_worker_that_dies_are_still_read(traces, monkeypatch):
-    monkeypatch.setattr(workers, "_START", "raise SystemExit(1)")
+    monkeypatch.setattr(trace_workers, "_START", "raise SystemExit(1)")
     assert encode(on_workers([traces])) == encode(foreign.foreign_summary([traces]))
 
 
 def test_only_much_text_is_worth_workers(traces, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3), raising=False)
     files = sorted(traces.iterdir())
-    assert parallel._workers_for(files) == 1
-    monkeypatch.setattr(parallel, "_TEXT_BYTES_PER_WORKER", 100)
-    assert (parallel._workers_for(files), parallel._workers_for(files[:1])) == (3, 1)
+    assert trace_pool._workers_for(files) == 1
+    monkeypatch.setattr(trace_pool, "_TEXT_BYTES_PER_WORKER", 100)
+    assert (trace_pool._workers_for(files), trace_pool._workers_for(files[:1])) == (3, 1)
 
 
 def test_a_script_without_a_main_guard_runs_once(traces, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "import envprof, envprof.analysis.parallel as p; p._workers_for = lambda files: 2\n"
+        "import envprof, envprof.reader.trace_pool as p; p._workers_for = lambda files: 2\n"
         f"print('once'); envprof.load({str(traces)!r})"
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)

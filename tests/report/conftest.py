@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from envprof.report import html
-from tests.page.browser import chromium
+from tests.report.browser import chromium
 
 
 @pytest.fixture(scope="module")

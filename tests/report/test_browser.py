@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from envprof.analysis.load import load_summary
+from envprof.reader.load import load_summary
 from envprof.report import html
-from envprof.report.html.run import MOST_BYTES
+from envprof.report.html.run import MAX_BYTES
 from envprof.report.tables import tables
 from envprof.store import steps
 from envprof.summary.detail import Detail, Memory, MemorySeries, ModuleTime
@@ -14,7 +14,7 @@ from envprof.summary.findings import Checkup
 from envprof.summary.run import Process, Steps
 from envprof.summary.trace import Operator
 from tests.jobs import TRAINING
-from tests.page.builders import named, operators, process, ranks, run, stall, step_rows
+from tests.report.builders import named, operators, process, ranks, run, stall, step_rows
 
 TRACES = Path(__file__).parents[3] / "shared" / "traces"
 MARKUP = '</script><img src=x onerror="document.title=1">\'"><b id=mine>&amp;{{ 7 * 7 }}<!--'
@@ -206,9 +206,9 @@ def test_the_largest_run_stays_under_the_size_limit():
     summary.findings = [stall(rank=rank) for rank in range(1024)]
     for each in summary.processes[:8]:
         each.operators = operators(1000, "&" * 1000 + "{}")
-    assert len(html.render(summary, rows=300).encode()) > MOST_BYTES
+    assert len(html.render(summary, rows=300).encode()) > MAX_BYTES
     page = html.render(summary)
-    assert len(page.encode()) <= MOST_BYTES < 3e6
+    assert len(page.encode()) <= MAX_BYTES < 3e6
     assert "more rows left out" in page
     assert "994 more findings" in page
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envprof.analysis.charts.flame import MOST_NODES, flames
-from envprof.analysis.charts.series import MOST_POINTS, step_series
+from envprof.analysis.charts.flame import MAX_NODES, flames
+from envprof.analysis.charts.series import MAX_POINTS, step_series
 from envprof.store import steps
-from tests.page.builders import LIBRARY, MAIN, STACKS, samples, step_rows
+from tests.report.builders import LIBRARY, MAIN, STACKS, samples, step_rows
 
 
 def test_a_short_run_has_a_point_for_each_step():
@@ -66,7 +66,7 @@ def test_points_keep_the_total_and_the_longest(length, seed):
     durations_ms = np.random.default_rng(seed).integers(1, 1000, length)
     series = step_series(step_rows(durations_ms))
     counts = np.bincount(np.arange(length) // series.steps_per_point)
-    assert len(series.mean_us) <= MOST_POINTS
+    assert len(series.mean_us) <= MAX_POINTS
     assert np.dot(series.mean_us, counts) == pytest.approx(1000 * durations_ms.sum(), rel=1e-4)
     assert max(series.longest_us) == 1000 * durations_ms.max()
     assert np.sum(list(series.phase_mean_us.values()), axis=0) == pytest.approx(series.mean_us, abs=0.5)
@@ -103,6 +103,6 @@ def test_generated_code_is_not_the_users(file):
 
 def test_pruning_keeps_the_longest_and_the_totals():
     (flame,) = flames(samples({(MAIN, ("/src/job.py", n, "f")): 1000 + n for n in range(300)}))
-    assert len(flame.nodes) == MOST_NODES["steps"]
+    assert len(flame.nodes) == MAX_NODES["steps"]
     assert flame.nodes[0].time_us == flame.time_us == 1000 * sum(range(1000, 1300))
     assert [node.line for node in flame.nodes[1:]] == list(range(299, 150, -1))

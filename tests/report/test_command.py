@@ -8,7 +8,7 @@ import pytest
 
 from envprof.report import html, markdown
 from envprof.summary import encode
-from tests.page.builders import named
+from tests.report.builders import named
 
 SUMMARY = named("漢字")
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from envprof.analysis.merge import merged
+from envprof.reader.merge import merged
 from envprof.report import brief, html, markdown, text
 from envprof.summary.findings import Checkup, Location
-from tests.page.builders import ranks, run, stall
+from tests.report.builders import ranks, run, stall
 
 every_format = pytest.mark.parametrize(
     "render",

@@ -7,7 +7,7 @@ from envprof.messages import printable
 from envprof.report import markdown
 from envprof.report.markdown import blocks
 from envprof.report.tables import Column, Table
-from tests.page.builders import named, operators, ranks, run, stall
+from tests.report.builders import named, operators, ranks, run, stall
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"`|\\*_[]()<>&#!~-+=$. \n1a", "<b>", "&lt;", "@me", "http://a.example", "    ", "1. ", "---"]

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from envprof.analysis import findings
-from envprof.analysis.inputs import Inputs
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.steps import StepTable
-from envprof.store import causes, noise, samples, steps
+from envprof.rules import engine
+from envprof.store import samples, snapshots, steps
 from envprof.store.folder import RunFolder
 from envprof.summary import encode
 from envprof.summary.run import Process
@@ -43,13 +44,13 @@ def at(number, where, value, otherwise=0.3):
 def machine(queued_share=0.0, **fields):
     defaults = {"cores": 8, "threads": 8, "local_ranks": 1, "throttled_share": None, "long_queues": []}
     defaults |= {"memory_left_bytes": None, "memory_limited": False, "device_memory_bytes": None}
-    return causes.Machine(watched_ns=10**10, queued_ns=int(queued_share * 10**10), **defaults | fields)
+    return snapshots.Machine(watched_ns=10**10, queued_ns=int(queued_share * 10**10), **defaults | fields)
 
 
 def loaders(epoch_steps=(), **fields):
     defaults = {"dataset": "Images", "batch_size": 32, "workers": 0, "persistent_workers": False}
-    loader = causes.Loader(**defaults | fields, fetches=100, steps=100)
-    return causes.Loaders(loaders=[loader], epoch_steps=list(epoch_steps))
+    loader = snapshots.Loader(**defaults | fields, fetches=100, steps=100)
+    return snapshots.Loaders(loaders=[loader], epoch_steps=list(epoch_steps))
 
 
 def sampled_in(slow_steps, phase="other"):
@@ -68,15 +69,21 @@ def sampled_in(slow_steps, phase="other"):
 
 def judge(tmp_path, rows, *evidence):
     """The findings, and the process."""
-    names = {causes.Machine: causes.MACHINE, causes.Loaders: causes.LOADERS, causes.Probes: causes.PROBES}
-    names |= {samples.Samples: samples.SNAPSHOT, list: causes.RECOMPILES, noise.Noise: noise.SNAPSHOT}
+    names = {
+        snapshots.Machine: snapshots.MACHINE,
+        snapshots.Loaders: snapshots.LOADERS,
+        snapshots.Probes: snapshots.PROBES,
+    }
+    names |= {samples.Samples: samples.SNAPSHOT, list: snapshots.RECOMPILES, snapshots.Noise: snapshots.NOISE}
     folder = RunFolder(tmp_path / "run").add_process("made-up")
     for snapshot in (machine(), *evidence):
         folder.write_snapshot(names[type(snapshot)], snapshot)
     steps.append(folder.steps, rows.tobytes())
     table = StepTable.of(steps.read(folder.steps))
     process = Process(status="finished", device="cpu", steps=table.statistics("optimizer"))
-    found = findings.find(process, Inputs(folder=folder, log=None, steps=table, numbers=None))
+    given = Evidence(process, ProcessFiles(folder=folder, log=None, steps=table, numbers=None))
+    process.checkup, found = engine.checkup(given), engine.judge_process(given)
+    assert process.messages == []
     for finding in found:
         encode(finding)
     return found, process

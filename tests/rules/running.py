@@ -4,9 +4,9 @@ import contextlib
 import json
 import time
 
-from envprof.analysis.load import load_summary
 from envprof.cli import main
 from envprof.messages import InputError
+from envprof.reader.load import load_summary
 from envprof.summary import encode
 from tests.jobs import TRAINING, Jobs
 
@@ -14,7 +14,7 @@ from tests.jobs import TRAINING, Jobs
 STEERED = (
     TRAINING
     + """
-from envprof.capture.observers.live import hangs
+from envprof.capture.collectors import hangs
 
 def told(name):
     return os.path.exists(os.path.join(os.path.dirname(__file__), name))
@@ -48,7 +48,7 @@ class Job:
             self.jobs.start(*sources, options=options, env=env if ranks > 1 else None, launcher=gate)
             for env in rank_env
         ]
-        self.tell("started")
+        self.note("started")
 
     def __enter__(self):
         return self
@@ -58,7 +58,7 @@ class Job:
             process.kill()
             process.communicate()
 
-    def tell(self, name):
+    def note(self, name):
         (self.root / name).touch()
 
     def finish(self):

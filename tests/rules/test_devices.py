@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from envprof.analysis import findings
-from envprof.analysis.load import load_summary
+from envprof.analysis.evidence import Evidence
+from envprof.reader.load import load_summary
+from envprof.rules import engine
 from envprof.summary.run import Process, Steps, Window
 from envprof.summary.trace import Copy, Device
 
@@ -58,8 +59,8 @@ def copying(compute_us, window="steps-2-4"):
     times_us = {"span_us": 1e5, "busy_us": 1e5, "idle_us": 0, "communication_us": 0, "overlap_us": 0}
     device = Device(index=0, compute_us=compute_us, events=500, kernels=[], copies=[copy], **times_us)
     windows = [Window(name=window, steps=[], complete=True, in_tables=True, trace=None)]
-    return findings.find(
-        Process(status="finished", steps=Steps(count=3), devices=[device], windows=windows), None
+    return engine.judge_process(
+        Evidence(Process(status="finished", steps=Steps(count=3), devices=[device], windows=windows))
     )
 
 

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from envprof.capture.observers.live.hangs import Silence
-from tests.ranks.running import STEERED, Job, finding
+from envprof.capture.collectors.hangs import Silence
+from tests.rules.running import STEERED, Job, finding
 
 TICK_S = 0.25
 
@@ -45,7 +45,7 @@ def test_a_pause_that_ends_is_no_hang_and_nor_is_evaluation(tmp_path):
     import faulthandler
     faulthandler.dump_traceback_later(3)
     train(10)
-    hangs.LEAST_S = 1.5
+    hangs.MIN_S = 1.5
     for _ in range(250):
         with torch.no_grad():
             model(torch.ones(8))
@@ -53,7 +53,7 @@ def test_a_pause_that_ends_is_no_hang_and_nor_is_evaluation(tmp_path):
     train(10)
     threading.Thread(target=wait_until, args=("end",), name="helper").start()
     wait_until("resume")  # saving
-    hangs.LEAST_S = 1000
+    hangs.MIN_S = 1000
     train(10)
     """
     with Job(tmp_path, STEERED, script) as job:
@@ -66,9 +66,9 @@ def test_a_pause_that_ends_is_no_hang_and_nor_is_evaluation(tmp_path):
             "MainThread",
             "helper",
         ]
-        job.tell("resume")
+        job.note("resume")
         assert not finding(job.wait_for_steps(30), "hang")
-        job.tell("end")
+        job.note("end")
         (result,) = job.finish()
     assert not finding(job.summary(), "hang")
     assert "[long-pause]" in result.stderr
@@ -86,7 +86,7 @@ def test_native_code_that_keeps_the_gil_shows_as_silence(tmp_path):
     """
     with Job(tmp_path, STEERED, script) as job:
         assert not finding(job.wait_for_steps(10), "hang")
-        job.tell("stick")
+        job.note("stick")
 
         def after_an_hour(summary):
             for path in job.run.glob("processes/*/*"):
@@ -104,7 +104,7 @@ def test_a_hang_that_ends_in_an_exception_is_in_the_jobs_own_report(tmp_path):
         wait_until("time out")  # waits
         raise RuntimeError("timed out")
     train(10)
-    hangs.LEAST_S = 0.5
+    hangs.MIN_S = 0.5
     model[0].register_forward_pre_hook(time_out)
     try:
         train(1)
@@ -113,7 +113,7 @@ def test_a_hang_that_ends_in_an_exception_is_in_the_jobs_own_report(tmp_path):
     """
     with Job(tmp_path, STEERED, script) as job:
         job.wait_for(lambda summary: finding(summary, "hang"))
-        job.tell("time out")
+        job.note("time out")
         result = job.jobs.wait(job.processes[0], status=1)
     hang = finding(job.summary(), "hang")
     assert (hang["severity"], hang["message"] in result.stderr) == ("critical", True)
@@ -123,7 +123,7 @@ def test_a_hang_that_ends_in_an_exception_is_in_the_jobs_own_report(tmp_path):
 def test_a_worker_whose_training_has_returned_is_idle(tmp_path):
     script = """
     from concurrent.futures import ThreadPoolExecutor
-    hangs.LEAST_S = 1
+    hangs.MIN_S = 1
     with ThreadPoolExecutor(1) as worker:
         worker.submit(train, 30, lambda step: time.sleep(0.01)).result()
         time.sleep(3)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from envprof.analysis.load import load_summary
+from envprof.reader.load import load_summary
 from envprof.report.html.heat import heat_map
-from tests.ranks.running import RANK, Job, command, finding, warnings
+from tests.rules.running import RANK, Job, command, finding, warnings
 
 DDP = """
 class Items(torch.utils.data.Dataset):
@@ -25,7 +25,7 @@ for batch in torch.utils.data.DataLoader(Items(), batch_size=2):
     ddp(batch).square().mean().backward()  # waits
     optimizer.step()
     if told("hang"):
-        hangs.LEAST_S = 1
+        hangs.MIN_S = 1
         if rank == 1:
             stick()
 """
@@ -62,7 +62,7 @@ def test_a_running_job_with_a_straggler_is_reported_captured_and_found_hanging(t
         assert "loading data" in plain.message
         assert not (job.run / "summary.json").exists()
 
-        job.tell("hang")
+        job.note("hang")
         job.wait_for(lambda summary: all((p["live"] or {}).get("hang") for p in summary["processes"]))
         for process in job.processes:
             process.kill()
@@ -142,16 +142,16 @@ def test_the_stages_of_a_pipeline_are_no_stragglers(tmp_path):
 
 
 LATE = """
-from envprof.capture import phases
+from envprof.capture.steps import phases
 
-ddp, cruised = nn.parallel.DistributedDataParallel(model), 0
+ddp, fast_steps = nn.parallel.DistributedDataParallel(model), 0
 for step in range(1200):
-    cruised += phases.current.thread.cruise is not None
+    fast_steps += phases.current.thread.event_log is not None
     if rank == 1 and step >= 400 and step % 4 == 0:
         time.sleep(0.04)  # slow
     ddp(torch.ones(8)).sum().backward()
     optimizer.step()
-print(cruised)
+print(fast_steps)
 """
 
 

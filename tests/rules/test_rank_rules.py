@@ -2,15 +2,15 @@
 
 import pytest
 
-from envprof.analysis import merge
-from envprof.analysis.load import load_summary
 from envprof.analysis.ranks import collectives
+from envprof.reader import merge
+from envprof.reader.load import load_summary
 from envprof.report.html.heat import heat_map
 from envprof.store.samples import Frame
 from envprof.summary.findings import Finding, Location
 from envprof.summary.live import Hang, Line, Live, Pace, Thread
 from envprof.summary.run import Process, Steps, Summary
-from tests.traces.builders import PUBLIC, kernel, region, save
+from tests.tracefile.builders import PUBLIC, kernel, region, save
 
 USUAL_MS = {"data": 5, "forward": 30, "backward": 55, "optimizer": 5, "other": 5}
 SAVE, LOG, BARRIER = (Location(file="/job/train.py", line=line, function="main") for line in (10, 20, 30))

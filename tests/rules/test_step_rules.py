@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envprof.analysis.findings import lines, ranked
-from envprof.analysis.findings.stacks import tidy
-from envprof.store import causes, noise, samples, steps
+from envprof.analysis import lines
+from envprof.analysis.stacks import tidy
+from envprof.rules.engine import merged
+from envprof.store import samples, snapshots, steps
 from envprof.summary.findings import Finding, Location
-from tests.findings.made_up import LOOP, MS, SAVE, at, judge, loaders, log, machine, sampled_in
+from tests.rules.made_up import LOOP, MS, SAVE, at, judge, loaders, log, machine, sampled_in
 
 EVERY_20TH = np.arange(20, 101, 20)
 
@@ -32,10 +33,10 @@ def warnings(found):
 
 def probes(phase, python=0, torch=0, array=0, runs=1):
     times_ns = (python * MS, torch * MS, array * MS)
-    line = causes.LineTime((LOOP, SAVE), phase, *times_ns, 10, runs)
+    line = snapshots.LineTime((LOOP, SAVE), phase, *times_ns, 10, runs)
     usual_ns = {phase: sum(times_ns)}
-    probe = causes.Probe(lines=[line], usual_ns=usual_ns, out_of_events=False, met_compiled_code=False)
-    return causes.Probes(steps=[probe] * 3, workers=[])
+    probe = snapshots.Probe(lines=[line], usual_ns=usual_ns, out_of_events=False, met_compiled_code=False)
+    return snapshots.Probes(steps=[probe] * 3, workers=[])
 
 
 @pytest.mark.parametrize(
@@ -47,10 +48,10 @@ def test_what_tracing_added_comes_off_the_lines_that_it_slowed(
     loop_ms, events, operators_ms, calls, expected_ms
 ):
     traced = [
-        causes.LineTime((LOOP,), "data", loop_ms * MS, 0, 0, events, events // 5),
-        causes.LineTime((SAVE,), "data", 0, operators_ms * MS, 0, 0, calls),
+        snapshots.LineTime((LOOP,), "data", loop_ms * MS, 0, 0, events, events // 5),
+        snapshots.LineTime((SAVE,), "data", 0, operators_ms * MS, 0, 0, calls),
     ]
-    probe = causes.Probe(
+    probe = snapshots.Probe(
         lines=traced, usual_ns={"data": 10 * MS}, out_of_events=False, met_compiled_code=False
     )
     found = lines.from_probes([probe], ["data"]).every
@@ -182,7 +183,7 @@ def test_only_the_users_python_is_overhead(find, probed, expected):
 def test_time_that_the_hypervisor_took_is_not_the_jobs_waiting(find, stolen_share, expected):
     rows = log(101, other=10)
     rows["thread_cpu_ns"] = 0.6 * rows["duration_ns"]
-    seen = noise.Noise(
+    seen = snapshots.Noise(
         watched_ns=10**10, helpers_queued_ns=0, stolen_share=stolen_share, neighbours_share=0, marks=[]
     )
     assert warnings(find(rows, seen, probes("other", array=10))) == expected
@@ -232,13 +233,13 @@ def test_memory_growth_gives_the_time_left(tmp_path):
 def keeping(*lists):
     """Each is a frame, its list's entries at step 20, the bytes of one, and whether that has a graph."""
     kept = [
-        causes.Kept(chain=(frame,), entries=entries, host_bytes=size, device_bytes=0, has_graph=has_graph)
+        snapshots.Kept(chain=(frame,), entries=entries, host_bytes=size, device_bytes=0, has_graph=has_graph)
         for frame, entries, size, has_graph in lists
     ]
-    probe = causes.Probe(
+    probe = snapshots.Probe(
         lines=[], usual_ns={}, out_of_events=False, met_compiled_code=False, step=20, kept=kept
     )
-    return causes.Probes(steps=[probe], workers=[])
+    return snapshots.Probes(steps=[probe], workers=[])
 
 
 @pytest.mark.parametrize(
@@ -286,7 +287,11 @@ def test_workers_that_wait_may_outnumber_the_cores(find):
     (probe, *_) = probes("data", python=120).steps
     for blocked_share, advice in {0.95: "from 2 to 8 (2 cores, but", 0.05: "more may not help"}.items():
         probe.blocked_share = blocked_share
-        evidence = loaders(workers=2), machine(cores=2, threads=1), causes.Probes(steps=[], workers=[probe])
+        evidence = (
+            loaders(workers=2),
+            machine(cores=2, threads=1),
+            snapshots.Probes(steps=[], workers=[probe]),
+        )
         assert advice in find(log(101, data=60), *evidence)[0].advice
 
 
@@ -302,7 +307,7 @@ def test_a_backward_graph_is_not_one_more_recompilation(find):
     rows = log(101, forward=at(101, [5, 9, 30], 900, 3))
     rows["compile_ns"][[5, 9, 30]] = 897 * MS
     recompiles = [
-        causes.Recompile(
+        snapshots.Recompile(
             step=step, frame_id=0, duration_ns=ms * MS, chain=(frame,), function=name, reason=reason
         )
         for step in (5, 9, 30)
@@ -380,7 +385,7 @@ def test_recompiling_twice_or_for_evaluation_is_warm_up(find, where, expected):
     rows = log(101, forward=at(101, where, 900, 3), flags=at(101, [50], steps.EVALUATION, 0))
     rows["compile_ns"][where] = 897 * MS
     fields = {"frame_id": 0, "duration_ns": 897 * MS, "chain": (LOOP,), "function": "forward", "reason": None}
-    assert warnings(find(rows, [causes.Recompile(step=step, **fields) for step in where])) == expected
+    assert warnings(find(rows, [snapshots.Recompile(step=step, **fields) for step in where])) == expected
 
 
 @pytest.mark.parametrize(
@@ -436,11 +441,11 @@ def test_ranking_goes_by_time_and_joins_ranks():
         finding("stall", 0.2, 0, line=2),
     ]
     given += [finding("stall", 0.3 + rank / 10, rank) for rank in range(3)]
-    result = ranked(given)
+    result = merged(given)
     assert [(f.id, f.rank, f.other_ranks) for f in result] == [
         ("stall", 2, [0, 1]),
         ("stall", 0, []),
         ("memory-growth", 0, []),
         ("cpu-contention", 0, []),
     ]
-    assert ranked(result) == result
+    assert merged(result) == result

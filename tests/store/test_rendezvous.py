@@ -2,20 +2,19 @@
 
 import multiprocessing
 import os
-import socket
 import time
 
 import pytest
 
-from envprof.store import rounds
+from envprof.store import rendezvous, system
 from envprof.store.folder import RunFolder
-from envprof.store.rounds import Agent, Claim
+from envprof.store.rendezvous import Agent, Claim
 
 SPAWN = multiprocessing.get_context("spawn")
 
 
 def join(output, rank, key="key", started_ns=None, **more):
-    return rounds.join_series(output, "job", Claim(key, str(rank), started_ns or time.time_ns(), **more))
+    return rendezvous.join_series(output, "job", Claim(key, str(rank), started_ns or time.time_ns(), **more))
 
 
 def place(joined):
@@ -51,7 +50,7 @@ def test_ranks_that_start_and_end_at_once_agree_and_one_is_last(tmp_path):
     for rank in ranks:
         rank.join()
     assert len({(launch, name) for launch, name, _ in seen}) == len({name for _, name, _ in seen}) == launches
-    assert sorted((launch, len(seats)) for launch, _, seats in seen if seats) == [
+    assert sorted((launch, len(slots)) for launch, _, slots in seen if slots) == [
         (n, size) for n in range(launches)
     ]
 
@@ -60,8 +59,10 @@ def test_the_work_of_a_rank_does_not_grow_with_the_ranks(tmp_path, monkeypatch):
     def entries_listed(size):
         listed, listdir, scandir = [], os.listdir, os.scandir
         with monkeypatch.context() as patch:
-            patch.setattr(rounds.os, "listdir", lambda path: listed.extend(listdir(path)) or listdir(path))
-            patch.setattr(rounds.os, "scandir", lambda path: listed.append(path) or scandir(path))
+            patch.setattr(
+                rendezvous.os, "listdir", lambda path: listed.extend(listdir(path)) or listdir(path)
+            )
+            patch.setattr(rendezvous.os, "scandir", lambda path: listed.append(path) or scandir(path))
             joined = [join(tmp_path / str(size), rank) for rank in range(size)]
             assert [each.leave() is not None for each in joined] == [False] * (size - 1) + [True]
         return len(listed)
@@ -79,7 +80,7 @@ def test_launches_at_one_time_with_one_name_stay_apart(tmp_path):
     assert names == ["job", "job~2", "job", "job~2"]
 
 
-def test_the_free_seat_of_a_killed_launch_is_not_for_the_next(tmp_path):
+def test_the_free_slot_of_a_killed_launch_is_not_for_the_next(tmp_path):
     before_ns = time.time_ns() - 10**9
     killed(tmp_path, 0)
     assert place(join(tmp_path, 2, started_ns=before_ns)) == ("job", 0)  # a peer that was slow to import
@@ -93,10 +94,10 @@ def test_nor_is_that_of_a_crashed_one(tmp_path):
 
 
 def test_a_launch_on_another_host_is_over_when_it_falls_silent(tmp_path, monkeypatch):
-    founder = join(tmp_path, 0)
-    monkeypatch.setattr(socket, "gethostname", lambda: "elsewhere")
+    creator = join(tmp_path, 0)
+    monkeypatch.setattr(system, "host_name", lambda: "elsewhere")
     assert place(join(tmp_path, 1)) == ("job", 0)
-    os.utime(founder.path / "round.json", (time.time() - 60,) * 2)
+    os.utime(creator.path / "round.json", (time.time() - 60,) * 2)
     assert place(join(tmp_path, 2)) == ("job~2", 0)
 
 
@@ -117,9 +118,11 @@ def test_an_agents_restarts_are_attempts_and_a_new_agent_is_a_new_run(tmp_path):
     assert start(1, "c", 0, key="another port") == ("job~2", 0)
 
 
-@pytest.mark.parametrize("seats", [[None], ["0", "1"]], ids=["one process", "ranks"])
-def test_each_launch_in_a_named_run_is_an_attempt(tmp_path, seats):
+@pytest.mark.parametrize("slots", [[None], ["0", "1"]], ids=["one process", "ranks"])
+def test_each_launch_in_a_named_run_is_an_attempt(tmp_path, slots):
     run = RunFolder(tmp_path / "mine")
-    keys = ["a", "b", "c"] if seats == [None] else ["same"] * 3
-    claims = [Claim(key, seat, time.time_ns()) for key in keys for seat in seats]
-    assert [rounds.join_run(run, claim).header.attempt for claim in claims] == sorted([0, 1, 2] * len(seats))
+    keys = ["a", "b", "c"] if slots == [None] else ["same"] * 3
+    claims = [Claim(key, slot, time.time_ns()) for key in keys for slot in slots]
+    assert [rendezvous.join_run(run, claim).header.attempt for claim in claims] == sorted(
+        [0, 1, 2] * len(slots)
+    )

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -48,8 +50,8 @@ def test_a_torn_last_row_is_left_out(tmp_path):
 
 
 def test_columns_of_other_versions(tmp_path):
-    (tmp_path / "steps.bin").write_bytes(
-        b'{"columns": ["new", "count"]}\n' + np.array([9, 1], "<i8").tobytes()
-    )
+    header = json.dumps({"columns": ["new", *steps.ROW.names[:7]]}).encode()
+    row = np.array([9, 0, 0, 4, 4, 1, 100, 10], "<i8")
+    (tmp_path / "steps.bin").write_bytes(header + b"\n" + row.tobytes())
     (row,) = steps.read(tmp_path / "steps.bin")
     assert (row["count"], row["rss_bytes"]) == (1, steps.UNKNOWN)

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from envprof.analysis.trace import foreign_process
+from envprof.reader.foreign import foreign_process
 from envprof.tracefile.read import read_trace
 
 PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "traces"

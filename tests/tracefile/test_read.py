@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from envprof.messages import InputError
 from envprof.tracefile import read, scan, source
 from envprof.tracefile.repair import read_event
-from tests.traces.builders import by_name, event, ids, op, process, rows, save, text, training_step
+from tests.tracefile.builders import by_name, event, ids, op, process, rows, save, text, training_step
 
 EVENTS = training_step()
 PLAIN = text(EVENTS)

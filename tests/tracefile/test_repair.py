@@ -5,10 +5,10 @@ import zlib
 
 import pytest
 
-from envprof.analysis.trace import foreign_summary
 from envprof.messages import InputError
+from envprof.reader.foreign import foreign_summary
 from envprof.summary import encode
-from tests.traces.builders import ids, op, process, rows, save, text, training_step
+from tests.tracefile.builders import ids, op, process, rows, save, text, training_step
 
 EVENTS = [op(f"op{index}", 10 * index, 5, value=index + 0.5) for index in range(3000)]
 ROWS = [(f"op{index}", 10_000 * index, 5000) for index in range(3000)]

@@ -4,10 +4,10 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envprof.analysis.trace import analyse
+from envprof.analysis.trace.numbers import analyse
 from envprof.tracefile.write import finish_trace
-from tests.detail.common import overlapping
-from tests.traces.builders import event, ids, op, region, save, text
+from tests.capture.annotators.common import overlapping
+from tests.tracefile.builders import event, ids, op, region, save, text
 
 
 def finish(path, **changes):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.jobs import TRAINING, calls, message_ids
 
-MOST_EXTRA_BYTES = 500e6
+MAX_EXTRA_BYTES = 500e6
 PEAK = """
 import atexit, os, re
 def peak():
@@ -26,7 +26,7 @@ envprof.bootstrap.exit_hooks.insert(0, lambda: print(peak() - base))
 
 def run_bounded(jobs, script, **options):
     result = jobs.run(TRAINING, PEAK, REPORT_PEAK, script, options=options)
-    assert int(result.stdout.split()[-1]) < MOST_EXTRA_BYTES
+    assert int(result.stdout.split()[-1]) < MAX_EXTRA_BYTES
     return result
 
 
@@ -48,10 +48,11 @@ def test_millions_of_operators_in_one_step(jobs):
 
 def test_a_late_window_is_watched_from_its_start_though_samples_have_become_rare(jobs):
     script = """
-    from envprof.capture import dispatch, pace
+    from envprof.capture import dispatch
+    from envprof.capture.steps import cadence
     def late(step):
         if step == 8:
-            pace._EARLY_NS, pace._SHORTEST_TICK_S, pace._LONGEST_TICK_S = 0, 60, 60
+            cadence._EARLY_NS, cadence._SHORTEST_TICK_S, cadence._LONGEST_TICK_S = 0, 60, 60
             time.sleep(0.3)
             dispatch.recordings[0].plan.add("late", 10, 1)
         if step == 10:
@@ -129,7 +130,7 @@ def test_a_million_steps(jobs):
     result = jobs.run("import torch\n", PEAK, REPORT_PEAK, script, env={"PYTHONMALLOC": "malloc"})
     growth_bytes, peak_bytes = map(int, result.stdout.split())
     assert growth_bytes < 10e6
-    assert peak_bytes < MOST_EXTRA_BYTES
+    assert peak_bytes < MAX_EXTRA_BYTES
     assert result.process["steps"]["count"] == 1_000_000
     assert sum(path.stat().st_size for path in result.run_path.glob("processes/*/*")) < 12e6
 

@@ -3,8 +3,8 @@
 import json
 
 from envprof.analysis.steps import StepTable
-from tests.findings.made_up import MS, at, log
 from tests.jobs import TRAINING, calls, message_ids
+from tests.rules.made_up import MS, at, log
 
 POOL = """
 import multiprocessing

@@ -19,7 +19,7 @@ def show():
 
 torch._logging.set_logs(dynamo=logging.ERROR)  # its lines hold the time
 x = torch.randn(4, 8)
-steps = 400  # enough to reach the hooks' short way
+steps = 400  # enough to reach the fast path
 """
 ADAM = "optimizer = torch.optim.Adam(model.parameters())\n"
 LOOP = """

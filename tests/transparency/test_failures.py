@@ -87,20 +87,22 @@ for target in sys.argv[1:]:
     print(child.exitcode, flush=True)
 """
 TARGETS = """
-capture.recording:Recording.entering capture.recording:Recording.listen capture.recording:Recording.step_event
-capture.recording:Recording.start capture.recording:Recording.give_way capture.recording:Recording.finish
-capture.steps:StepRule.optimizer_built capture.steps:StepRule.model_called capture.ledger:StepLedger.end_step
-capture.plan:Plan.window_for capture.windows:Windows.begin_step capture.windows:Windows.watch
-capture.windows:Windows.before_backward capture.window_host:WindowHost.opened
-capture.window_host:WindowHost.closing
+capture.recording:Recording.entering capture.recording:Recording.wake_at
+capture.recording:Recording.step_event capture.recording:Recording.start
+capture.recording:Recording.give_way capture.recording:Recording.finish
+capture.steps.rule:StepRule.optimizer_built capture.steps.rule:StepRule.model_called
+capture.steps.rows:RowBuilder.end_step capture.steps.cadence:Cadence.is_due
+capture.windows.plan:Plan.window_for capture.windows.machine:Windows.begin_step
+capture.windows.machine:Windows.watch capture.windows.machine:Windows.before_backward
+capture.window_host:WindowHost.opened capture.window_host:WindowHost.closing
 capture.window_host:WindowHost.save capture.compat.kineto:Session.start
-capture.compat.ranges:OpenRanges.end_all
-capture.compat.ranges:OpenRanges.__init__ capture.profilers.pytorch:KinetoRecorder.begin_step
-capture.profilers.pytorch:KinetoRecorder.collect capture.observers.sampler:Sampler.tick
-capture.observers.sampler:Sampler.flush capture.identity:Identity.make_folder store.steps.append
-capture.dispatch._optimizers_done capture.pace:Pace.is_due capture.compat.ranges.in_backward
-capture.cruise:Cruise.catch_up capture.cruise:Cruise._read capture.cruising:Cruising.offer
-capture.cpu_clocks:CpuClocks.fill ending:Ending.end
+capture.compat.ranges:OpenRanges.end_all capture.compat.ranges:OpenRanges.__init__
+capture.backends.pytorch:KinetoBackend.begin_step capture.backends.pytorch:KinetoBackend.collect
+capture.collectors.sampler:Sampler.tick capture.collectors.sampler:Sampler.flush
+launch.identity:Identity.make_folder store.steps.append
+capture.dispatch._optimizers_done capture.compat.ranges.in_backward
+capture.steps.rows:RowBuilder.add_past_step capture.steps.fast_path:FastPath._read
+capture.steps.fast_path:FastPath.start capture.steps.cpu_clocks:CpuClocks.complete finish.ending:Ending.end
 """.split()  # noqa: SIM905
 
 

@@ -69,7 +69,8 @@ def test_at_every_line_of_closing_and_saving(jobs):
 
 
 INTERRUPT_THE_SAVE = """
-from envprof.capture.profilers import legacy_trace, pytorch
+from envprof.capture.backends import legacy_trace
+from envprof.capture.backends import pytorch
 def interrupt_once(module):
     finish = module.finish_trace
     def interrupted(*args, **kwargs):

@@ -7,8 +7,8 @@ import statistics
 import numpy as np
 
 from envprof.analysis.baseline import device_clock, line_costs, machine_load
-from envprof.analysis.findings.case import Case
-from envprof.analysis.inputs import Inputs
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.rows import ALL_PHASES, Floats, each, quantile, stretches, total
 from envprof.analysis.steps import count
 from envprof.store import steps
@@ -19,15 +19,15 @@ STRETCHES = 16
 STALL_FACTOR = 2  # a step this many times the median has stalled
 
 
-def add(process: Process, inputs: Inputs) -> None:
-    rows = inputs.steps.typical[inputs.steps.typical["duration_ns"] > 0]
+def add(process: Process, files: ProcessFiles) -> None:
+    rows = files.steps.typical[files.steps.typical["duration_ns"] > 0]
     if not len(rows):
         return
-    case = Case(process, inputs)
-    host_rows, seen = rows, case.noise
-    if case.idle and case.idle.is_timed:
-        rows = device_clock.retimed(rows, case.idle, STALL_FACTOR)
-    load = machine_load.measure(rows, case, seen)
+    evidence = Evidence(process, files)
+    host_rows, seen = rows, evidence.noise
+    if evidence.idle and evidence.idle.is_timed:
+        rows = device_clock.retimed(rows, evidence.idle, STALL_FACTOR)
+    load = machine_load.measure(rows, evidence, seen)
     measured_ns = np.stack([each(rows, phase) for phase in ALL_PHASES])
     phases_ns, blur = _without(measured_ns, load.queued_ns, rows)
     parts_ns = np.vstack([phases_ns, load.waiting_ns])
@@ -44,7 +44,7 @@ def add(process: Process, inputs: Inputs) -> None:
 
     # The marks are evenly spaced in time, so their harmonic mean follows the mean step. A median would
     # jump between a shared core's two speeds.
-    yardsticks_ns = [max(mark.yardstick_ns, 1) for mark in seen.marks] if seen else []
+    calibrations_ns = [max(mark.calibration_ns, 1) for mark in seen.marks] if seen else []
     baseline = process.baseline = Baseline(
         steps=[count(rows[part]) for part in parts],
         phases_us={phase: means_us(usual_ns[n]) for n, phase in enumerate(ALL_PHASES)},
@@ -59,14 +59,14 @@ def add(process: Process, inputs: Inputs) -> None:
         queued_share=load.queued_share,
         unsure_share=load.unsure_share,
         phase_blur=round(blur, 4),
-        yardstick_us=round(statistics.harmonic_mean(yardsticks_ns) / 1000, 3) if yardsticks_ns else None,
+        yardstick_us=round(statistics.harmonic_mean(calibrations_ns) / 1000, 3) if calibrations_ns else None,
         recorded=bool((rows["flags"] & steps.RECORDED).any()),
-        clock="host" if case.idle is None else "device" if case.idle.is_timed else "dispatch",
-        threads=case.machine.threads if case.machine else None,
-        batch_size=case.loader.batch_size if case.loader else None,
-        workers=case.loader.workers if case.loader else None,
+        clock="host" if evidence.idle is None else "device" if evidence.idle.is_timed else "dispatch",
+        threads=evidence.machine.threads if evidence.machine else None,
+        batch_size=evidence.loader.batch_size if evidence.loader else None,
+        workers=evidence.loader.workers if evidence.loader else None,
     )
-    baseline.lines = line_costs.of(case, baseline)
+    baseline.lines = line_costs.of(evidence, baseline)
 
 
 def _without(phases_ns: Floats, queued_ns: Floats, rows: steps.Rows) -> tuple[Floats, float]:

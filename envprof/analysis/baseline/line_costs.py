@@ -9,33 +9,37 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from envprof.analysis.findings import lines
-from envprof.analysis.findings.case import Case
-from envprof.analysis.findings.stacks import Stacks, added
+from envprof.analysis import lines
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.stacks import Stacks, added
 from envprof.store.samples import Frame, StackTime
 from envprof.summary.baseline import Baseline, LineCost
 from envprof.summary.findings import Location
 
-_MOST_LINES = 40
-_MOST_SOURCE_BYTES = 1 << 20
+_MAX_LINES = 40
+_MAX_SOURCE_BYTES = 1 << 20
 
 _Cost = tuple[Frame, str, float, int | None]  # line, phase, microseconds a step, samples
 
 
-def of(case: Case, baseline: Baseline) -> list[LineCost]:
-    stacks = Stacks(case)
+def of(evidence: Evidence, baseline: Baseline) -> list[LineCost]:
+    stacks = Stacks(evidence)
     stalls_us = float(np.average(baseline.stalls_us, weights=baseline.steps))
     costs: list[_Cost] = []
     for phase, each_us in baseline.phases_us.items():
-        usual_us = case.lost_ns(1000 * float(np.average(each_us, weights=baseline.steps)), [phase]) / 1000
-        found = lines.explain(case, stacks, [phase], usual_us * 1000) if phase in ("data", "other") else None
+        usual_us = evidence.lost_ns(1000 * float(np.average(each_us, weights=baseline.steps)), [phase]) / 1000
+        found = (
+            lines.explain(evidence, stacks, [phase], usual_us * 1000) if phase in ("data", "other") else None
+        )
         times = stacks.during([phase])
         if found and found.probed:
             weights = added((chain[-1], ns) for chain, ns in found.every.items())
             scale = usual_us / (found.whole_ns or 1)
-            scale = min(scale, 1 / 1000) if case.idle else scale  # a probe leaves out waits for the device
+            scale = (
+                min(scale, 1 / 1000) if evidence.idle else scale
+            )  # a probe leaves out waits for the device
             costs += [(line, phase, scale * ns, None) for line, ns in weights.items()]
-        elif not case.may_await_device([phase]):
+        elif not evidence.may_await_device([phase]):
             costs += _sampled(stacks, [time for time in times if time.step_kind != "slow"], phase, usual_us)
         slow = [time for time in times if time.step_kind == "slow"]
         costs += _sampled(stacks, slow, phase, stalls_us * baseline.stall_phases.get(phase, 0))
@@ -47,8 +51,8 @@ def of(case: Case, baseline: Baseline) -> list[LineCost]:
         cost.step_us = round(cost.step_us + step_us, 2)
         cost.samples = None if samples is None or cost.samples is None else cost.samples + samples
     kept = sorted((cost for cost in joined.values() if cost.step_us), key=lambda cost: -cost.step_us)
-    _add_checksums(kept[:_MOST_LINES])
-    return kept[:_MOST_LINES]
+    _add_checksums(kept[:_MAX_LINES])
+    return kept[:_MAX_LINES]
 
 
 def _sampled(stacks: Stacks, times: list[StackTime], phase: str, step_us: float) -> Iterator[_Cost]:
@@ -70,5 +74,5 @@ def _source(file: str) -> list[bytes]:
     with contextlib.suppress(OSError, ValueError):
         if os.path.isfile(file):
             with open(file, "rb") as stream:
-                return stream.read(_MOST_SOURCE_BYTES).splitlines()
+                return stream.read(_MAX_SOURCE_BYTES).splitlines()
     return []

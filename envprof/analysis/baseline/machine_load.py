@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envprof.analysis.findings.case import Case
+from envprof.analysis.evidence import Evidence
 from envprof.analysis.rows import Floats, each, quantile, total
-from envprof.store.noise import Noise
+from envprof.store.snapshots import Noise
 from envprof.store.steps import Rows
 
-MOST_UNSURE = 0.95
+MAX_UNSURE = 0.95
 _TICK_ERROR = 1.5  # the neighbours' time is counted in coarse ticks
 
 
@@ -22,28 +22,28 @@ class Load(NamedTuple):
     unsure_share: float
 
 
-def measure(rows: Rows, case: Case, seen: Noise | None) -> Load:
+def measure(rows: Rows, evidence: Evidence, seen: Noise | None) -> Load:
     off_ns = _off_core_ns(rows)
     floor_ns, whole_ns = quantile(rows, off_ns, 0.1), total(rows)
-    queued_ns = _queued_ns(rows, case.inputs.steps.rows, floor_ns, seen)
+    queued_ns = _queued_ns(rows, evidence.files.steps.rows, floor_ns, seen)
     if seen is None or queued_ns is None:
         # Where many steps are held up, even the least of them is, so the uneven part falls short.
-        unsure = min(2 * _uneven(rows, off_ns), float(off_ns @ rows["count"]) / whole_ns, MOST_UNSURE)
+        unsure = min(2 * _uneven(rows, off_ns), float(off_ns @ rows["count"]) / whole_ns, MAX_UNSURE)
         return Load(np.zeros(len(rows)), off_ns, None, round(unsure, 4))
     helpers_share = (seen.helpers_queued_ns or 0) / max(seen.watched_ns, 1)
-    strangers_share = _strangers_share(case, seen, rows)
-    blame = _blame(case, strangers_share, float(queued_ns @ rows["count"]) / whole_ns + helpers_share)
+    strangers_share = _strangers_share(evidence, seen, rows)
+    blame = _blame(evidence, strangers_share, float(queued_ns @ rows["count"]) / whole_ns + helpers_share)
     queued_ns *= blame
     queued_share = float(queued_ns @ rows["count"]) / whole_ns
     waiting_ns = off_ns - queued_ns
     waiting_share = float(waiting_ns @ rows["count"]) / whole_ns
     unsure = (
-        blame * helpers_share + (seen.stolen_share or 0) + waiting_share * _starved(case, strangers_share)
+        blame * helpers_share + (seen.stolen_share or 0) + waiting_share * _starved(evidence, strangers_share)
     )
     # Any thread that loses its core while it holds the GIL makes the stepping thread wait.
     unsure += _uneven(rows, waiting_ns) * min(2 * queued_share, 1)
-    unsure /= max(1 - queued_share, 1 - MOST_UNSURE)
-    return Load(queued_ns, waiting_ns, round(queued_share, 4), round(min(unsure, MOST_UNSURE), 4))
+    unsure /= max(1 - queued_share, 1 - MAX_UNSURE)
+    return Load(queued_ns, waiting_ns, round(queued_share, 4), round(min(unsure, MAX_UNSURE), 4))
 
 
 def _uneven(rows: Rows, waiting_ns: Floats) -> float:
@@ -82,28 +82,28 @@ def _queued_ns(rows: Rows, every: Rows, floor_ns: float, seen: Noise | None) -> 
     return queued_ns
 
 
-def _strangers_share(case: Case, seen: Noise, rows: Rows) -> float | None:
+def _strangers_share(evidence: Evidence, seen: Noise, rows: Rows) -> float | None:
     """Of the cores' time, used by other programs. The job's other ranks are about as busy as this one."""
-    cores = (case.process.hardware or {}).get("cores")
+    cores = (evidence.process.hardware or {}).get("cores")
     if seen.neighbours_share is None or not cores:
         return None
-    ranks = case.machine.local_ranks - 1 if case.machine else 0
+    ranks = evidence.machine.local_ranks - 1 if evidence.machine else 0
     return float(max(seen.neighbours_share - ranks * total(rows, "process_cpu") / total(rows) / cores, 0))
 
 
-def _blame(case: Case, strangers_share: float | None, queued_cores: float) -> float:
+def _blame(evidence: Evidence, strangers_share: float | None, queued_cores: float) -> float:
     """The part of the queueing that other programs can have caused. The rest is the job's own crowding."""
-    machine = case.machine
+    machine = evidence.machine
     if strangers_share is None or not queued_cores or (machine and machine.throttled_share):
         return 1
     threads = (machine and machine.threads) or 1  # one neighbour can hold up several
-    cores = (case.process.hardware or {})["cores"]
+    cores = (evidence.process.hardware or {})["cores"]
     return float(min(_TICK_ERROR * strangers_share * cores * threads / queued_cores, 1))
 
 
-def _starved(case: Case, strangers_share: float | None) -> float:
+def _starved(evidence: Evidence, strangers_share: float | None) -> float:
     """The part of the job's waiting that may be for workers, or a CPU quota, that others had used up."""
-    machine, loader = case.machine, case.loader
+    machine, loader = evidence.machine, evidence.loader
     share = (machine and machine.throttled_share) or 0
     if loader and loader.workers and machine:
         # Workers that are still alive are counted among the neighbours.

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 from envprof.store.samples import Frame, Samples, is_generated
 from envprof.summary.charts import Flame, FlameNode
 
-MOST_NODES: dict[Literal["steps", "startup"], int] = {"steps": 150, "startup": 50}
-_LEAST_SHARE = 0.002
+MAX_NODES: dict[Literal["steps", "startup"], int] = {"steps": 150, "startup": 50}
+_MIN_SHARE = 0.002
 # Of a stretch of library code: enough to tell a framework's training from its evaluation, and what ran last.
 _LIBRARY_FIRST, _LIBRARY_LAST = 10, 2
 _NO_SOURCE = ("<frozen ", "<string>")  # the latter is what dataclasses and their like generate
@@ -40,7 +40,7 @@ def flames(samples: Samples) -> list[Flame]:
     folders = sorted(samples.library_paths, key=len, reverse=True)
     places = [_place(frame, folders) for frame in samples.frames]
     found = []
-    for scope, most_nodes in MOST_NODES.items():
+    for scope, most_nodes in MAX_NODES.items():
         times = [time for time in samples.times if (time.step_kind == "startup") == (scope == "startup")]
         stack_ns: dict[int, int] = collections.Counter()
         for time in times:
@@ -97,7 +97,7 @@ def _choose(root: _Node, most_nodes: int) -> None:
         node = heapq.heappop(waiting)[2]
         node.shown = True
         for callee in node.callees.values():
-            if callee.time_ns >= _LEAST_SHARE * root.time_ns:
+            if callee.time_ns >= _MIN_SHARE * root.time_ns:
                 heapq.heappush(waiting, (-callee.time_ns, next(order), callee))
 
 

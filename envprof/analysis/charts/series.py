@@ -13,7 +13,7 @@ from envprof.store import steps
 from envprof.store.steps import Rows
 from envprof.summary.charts import MarkKind, Marks, MemoryKind, StepSeries
 
-MOST_POINTS = 160
+MAX_POINTS = 160
 _NEIGHBOURS = 50
 _SLOW_FACTOR = 3
 _SLOW_EXCESS_NS = 2_000_000  # less than this is the scheduler's jitter
@@ -30,7 +30,7 @@ class _Pieces:
     def __init__(self, rows: Rows) -> None:
         self.first_step, self.last_step = int(rows["index"].min()), int(rows["last_index"].max())
         length = self.last_step - self.first_step + 1
-        self.width = math.ceil(length / MOST_POINTS)
+        self.width = math.ceil(length / MAX_POINTS)
         self.points = math.ceil(length / self.width)
         start, end = rows["index"] - self.first_step, rows["last_index"] - self.first_step + 1
         first, last = start // self.width, (end - 1) // self.width

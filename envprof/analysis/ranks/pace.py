@@ -5,37 +5,37 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from envprof.analysis.findings import lines
-from envprof.analysis.findings.case import Case
-from envprof.analysis.findings.stacks import Chain, Stacks, added, main_line
-from envprof.analysis.inputs import Inputs
+from envprof.analysis import lines
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.ranks import collectives
 from envprof.analysis.rows import ALL_PHASES, median, total
+from envprof.analysis.stacks import Chain, Stacks, added, main_line
 from envprof.analysis.steps import count
 from envprof.analysis.trace.pace import from_trace, sends_or_receives
-from envprof.store import live
+from envprof.store import snapshots
 from envprof.store.samples import Frame, StackTime
 from envprof.summary.findings import Location
 from envprof.summary.live import Line, Pace
 from envprof.summary.run import Process
 
-_LEAST_STEPS = 8
+_MIN_STEPS = 8
 _ENOUGH_SAMPLES = 3
 _LINE_SHARE = 0.05  # of a step
-_MOST_LINES = 2  # for each phase
-_MOST_CALLS = 4
-_MOST_WAITS = 8
+_MAX_LINES = 2  # for each phase
+_MAX_CALLS = 4
+_MAX_WAITS = 8
 
 
-def of_process(process: Process, inputs: Inputs) -> Pace | None:
+def of_process(process: Process, files: ProcessFiles) -> Pace | None:
     if (process.world_size or 0) < 2:
         return None
-    case = Case(process, inputs)
-    sampled = _Sampled(case)
-    if case.idle:  # the host waits wherever it next needs a result, so its clocks cannot tell
-        pace = from_trace(process, inputs.numbers) if inputs.numbers else None
+    evidence = Evidence(process, files)
+    sampled = _Sampled(evidence)
+    if evidence.idle:  # the host waits wherever it next needs a result, so its clocks cannot tell
+        pace = from_trace(process, files.numbers) if files.numbers else None
     else:
-        pace = _from_clocks(case, sampled) if count(case.rows) >= _LEAST_STEPS else None
+        pace = _from_clocks(evidence, sampled) if count(evidence.rows) >= _MIN_STEPS else None
     if pace:
         pace.lines = [line for phase in pace.own_us for line in sampled.lines(phase, pace)]
         pace.waits_at = locations(sampled.waits_at())
@@ -48,9 +48,9 @@ def locations(frames: Iterable[Frame]) -> list[Location]:
 
 
 class _Sampled:
-    def __init__(self, case: Case) -> None:
-        self._case = case
-        self._stacks = Stacks(case)
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._stacks = Stacks(evidence)
         found = self._stacks.samples
         times = self._stacks.during(ALL_PHASES)
         whole = {
@@ -83,7 +83,7 @@ class _Sampled:
             for time in times
         )
         return sorted((line for line in balance if balance[line] > 0), key=lambda line: -balance[line])[
-            :_MOST_WAITS
+            :_MAX_WAITS
         ]
 
     def lines(self, phase: str, pace: Pace) -> list[Line]:
@@ -92,25 +92,28 @@ class _Sampled:
         found: list[Line] = []
         weights = self._weights(phase)
         whole = sum(weights.values())
-        while len(found) < _MOST_LINES and (chain := main_line(weights)):
+        while len(found) < _MAX_LINES and (chain := main_line(weights)):
             below = {other: weight for other, weight in weights.items() if chain[-1] in other}
             weights = {other: weight for other, weight in weights.items() if other not in below}
             time_us = pace.own_us[phase] * sum(below.values()) / whole
             if time_us >= _LINE_SHARE * pace.step_us:
                 found.append(
-                    Line(chain=locations(chain[-_MOST_CALLS:]), phase=phase, step_us=round(time_us, 3))
+                    Line(chain=locations(chain[-_MAX_CALLS:]), phase=phase, step_us=round(time_us, 3))
                 )
         return found
 
     def _weights(self, phase: str) -> dict[Chain, float]:
         """By probes where the phase is steady, since samples are blind to short stretches of Python."""
-        case, stacks = self._case, self._stacks
-        usual_ns, mean_ns = median(case.rows, phase), total(case.rows, phase) / max(count(case.rows), 1)
+        evidence, stacks = self._evidence, self._stacks
+        usual_ns, mean_ns = (
+            median(evidence.rows, phase),
+            total(evidence.rows, phase) / max(count(evidence.rows), 1),
+        )
         if phase in ("data", "other") and usual_ns > mean_ns / 2:
-            loader = case.loader
-            if phase == "data" and loader and loader.workers and case.probes.workers:
-                return dict(lines.from_probes(case.probes.workers, ["data"]).every)
-            if (found := lines.explain(case, stacks, [phase], usual_ns)) and found.probed:
+            loader = evidence.loader
+            if phase == "data" and loader and loader.workers and evidence.probes.workers:
+                return dict(lines.from_probes(evidence.probes.workers, ["data"]).every)
+            if (found := lines.explain(evidence, stacks, [phase], usual_ns)) and found.probed:
                 waits = self.waits_at()
                 return {chain: ns for chain, ns in found.every.items() if chain[-1] not in waits}
         times: list[StackTime] = [time for time in stacks.during([phase]) if time.stack not in self._waiting]
@@ -124,12 +127,12 @@ class _Sampled:
         )
 
 
-def _from_clocks(case: Case, sampled: _Sampled) -> Pace:
-    steps = count(case.rows)
-    phase_us = {phase: total(case.rows, phase) / steps / 1000 for phase in ALL_PHASES}
-    step_us = total(case.rows) / steps / 1000
+def _from_clocks(evidence: Evidence, sampled: _Sampled) -> Pace:
+    steps = count(evidence.rows)
+    phase_us = {phase: total(evidence.rows, phase) / steps / 1000 for phase in ALL_PHASES}
+    step_us = total(evidence.rows) / steps / 1000
     waiting_us = {phase: time_us * sampled.waiting_share(phase) for phase, time_us in phase_us.items()}
-    if (blocked := _blocked_share(case)) is not None:
+    if (blocked := _blocked_share(evidence)) is not None:
         # Time that is blocked in the user's own code, such as a hook, is not spent waiting for a rank.
         may_wait = sampled.waiting_share("backward", or_in_engine=True) if sampled.samples("backward") else 1
         waiting_us["backward"] = phase_us["backward"] * min(blocked, may_wait)
@@ -139,14 +142,14 @@ def _from_clocks(case: Case, sampled: _Sampled) -> Pace:
         step_us=round(step_us, 3),
         waiting_us=round(sum(waiting_us.values()), 3),
         waiting_error_us=round(math.hypot(*(us * sampled.error(phase) for phase, us in phase_us.items())), 3),
-        on_core_us=round(total(case.rows, "thread_cpu") / steps / 1000, 3),
-        queued_us=round((case.queued_share or 0) * step_us, 3),
+        on_core_us=round(total(evidence.rows, "thread_cpu") / steps / 1000, 3),
+        queued_us=round((evidence.queued_share or 0) * step_us, 3),
         own_us={phase: round(time_us - waiting_us[phase], 3) for phase, time_us in phase_us.items()},
     )
 
 
-def _blocked_share(case: Case) -> float | None:
-    saved = case.inputs.snapshot(live.BACKWARD, list[live.BackwardTime]) or []
-    flags = set(case.rows["flags"].tolist())
+def _blocked_share(evidence: Evidence) -> float | None:
+    saved = evidence.files.snapshot(snapshots.BACKWARD, list[snapshots.BackwardTime]) or []
+    flags = set(evidence.rows["flags"].tolist())
     wall_ns = sum(found.wall_ns for found in saved if found.flags in flags)
     return sum(found.blocked_ns for found in saved if found.flags in flags) / wall_ns if wall_ns else None

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from envprof.analysis.trace.arrays import named, sum_by, to_us
-from envprof.analysis.trace.detail.host import Host
 from envprof.analysis.trace.devices import is_communication
+from envprof.analysis.trace.view import TraceView
 from envprof.summary.detail import Collective
-from envprof.tracefile import detail
+from envprof.tracefile import payloads
 from envprof.tracefile.model import MISSING, Ints, Kind, Payload
 
 # Backends and versions spell them in many ways. The first that a name holds is meant.
@@ -24,8 +24,8 @@ _NAMES = (
     *("gather", "scatter", "reduce", "send", "recv"),
 )
 _ON_THE_HOST = ("gloo:", "mpi:")  # their ranges last until the work is done; others only launch it
-_MOST_OVERTAKEN = 64
-_MOST_WAITING = 4096
+_MAX_OVERTAKEN = 64
+_MAX_WAITING = 4096
 _UNKNOWN = Payload()
 
 
@@ -67,18 +67,18 @@ class CollectiveTotals:
     def __init__(self) -> None:
         self._sums: defaultdict[tuple[str, str | None, int | None], _Sums] = defaultdict(_Sums)
 
-    def add(self, host: Host) -> None:
-        if not host.trace.payloads:
+    def add(self, view: TraceView) -> None:
+        if not view.trace.payloads:
             return
-        events = _events(host)
+        events = _events(view)
         calls = [
             _Call(name, event, event.end_ns - event.start_ns, [])
             for event in events
-            if event.name.startswith(detail.ISSUE) and (name := _plain_name(event.name))
+            if event.name.startswith(payloads.ISSUE) and (name := _plain_name(event.name))
         ]
-        _add_group_notes(host, calls)
+        _add_group_notes(view, calls)
         calls += _add_parts(calls, events)
-        kernels_ns = _communication_ns(host)
+        kernels_ns = _communication_ns(view)
         for call in calls:
             waits_ns = (r.end_ns - r.start_ns for r in call.ranges if r.name.startswith(_ON_THE_HOST))
             sums = self._sums[call.name, call.parameters.group, call.parameters.group_size]
@@ -113,8 +113,8 @@ def _plain_name(event_name: str) -> str | None:
     return next((name for name in _NAMES if name.replace("_", "") in letters), None)
 
 
-def _events(host: Host) -> list[_Event]:
-    trace, nodes = host.trace, host.nodes
+def _events(view: TraceView) -> list[_Event]:
+    trace, nodes = view.trace, view.nodes
     payload = trace.arg("payload", nodes.rows)
     chosen = np.flatnonzero(payload != MISSING)
     chosen = chosen[np.argsort(nodes.start_ns[chosen], kind="stable")]
@@ -125,9 +125,9 @@ def _events(host: Host) -> list[_Event]:
     ]
 
 
-def _add_group_notes(host: Host, calls: list[_Call]) -> None:
+def _add_group_notes(view: TraceView, calls: list[_Call]) -> None:
     """A note's time is by another clock, and so may lie just outside its call."""
-    trace = host.trace
+    trace = view.trace
     notes = trace.rows(Kind.GROUP_NOTE)
     notes = notes[np.argsort(trace.start_ns[notes], kind="stable")]
     noted = [call for call in calls if call.name not in ("send", "recv")]
@@ -153,10 +153,10 @@ def _add_parts(calls: list[_Call], events: list[_Event]) -> list[_Call]:
         if event.node in by_node:
             on_thread[event.thread] = by_node[event.node]
             waiting.append(by_node[event.node])
-        elif event.name == detail.PARAMETERS:
+        elif event.name == payloads.PARAMETERS:
             if call and call.parameters.size_bytes is None:
                 call.parameters = event.payload
-        elif not event.name.startswith(detail.ISSUE):
+        elif not event.name.startswith(payloads.ISSUE):
             name = _plain_name(event.name) or event.name.partition(":")[2]
             if call is None and event.name.startswith(_ON_THE_HOST):
                 call = _taken_up(waiting, name, event) or (scattering if name == "all_reduce" else None)
@@ -170,23 +170,23 @@ def _add_parts(calls: list[_Call], events: list[_Event]) -> list[_Call]:
 
 def _taken_up(waiting: deque[_Call], name: str, event: _Event) -> _Call | None:
     """The oldest call that `event` can be the work of, or rather one that is known to have its input."""
-    while waiting and (waiting[0].ranges or len(waiting) > _MOST_WAITING):
+    while waiting and (waiting[0].ranges or len(waiting) > _MAX_WAITING):
         waiting.popleft()
     # gloo does a reduce_scatter as one or more all_reduces.
     names = (name, "reduce_scatter") if name == "all_reduce" else (name,)
     fitting = (call for call in waiting if call.name in names and not call.ranges)
-    oldest = itertools.islice(fitting, _MOST_OVERTAKEN)
+    oldest = itertools.islice(fitting, _MAX_OVERTAKEN)
     return min(
         oldest, key=lambda call: event.payload.shapes[1:-1] not in call.first.payload.shapes, default=None
     )
 
 
-def _communication_ns(host: Host) -> Ints:
+def _communication_ns(view: TraceView) -> Ints:
     """For each node, the time of the communication kernels launched beneath it."""
-    trace, work = host.trace, host.work
+    trace, work = view.trace, view.work
     talks = (work.owner != MISSING) & named(trace, work.rows, is_communication)
     if not talks.any():
-        return np.zeros(len(host.tree.rows), dtype=np.int64)
-    return host.tree.sums_beneath(
-        sum_by(work.owner[talks], trace.duration_ns(work.rows[talks]), len(host.tree.rows))
+        return np.zeros(len(view.tree.rows), dtype=np.int64)
+    return view.tree.sums_beneath(
+        sum_by(work.owner[talks], trace.duration_ns(work.rows[talks]), len(view.tree.rows))
     )

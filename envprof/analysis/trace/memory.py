@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from envprof.analysis.trace import frames, modules
 from envprof.analysis.trace.arrays import groups, take, to_us
-from envprof.analysis.trace.detail import frames, modules
-from envprof.analysis.trace.detail.blocks import History, history
-from envprof.analysis.trace.detail.host import Holders, Host
-from envprof.analysis.trace.detail.sums import Sums
+from envprof.analysis.trace.blocks import History, history
+from envprof.analysis.trace.sums import Sums
+from envprof.analysis.trace.view import Scopes, TraceView
 from envprof.summary.detail import LiveBlocks, Memory, MemorySeries, OperatorMemory
 from envprof.tracefile.model import MISSING, Ints, Kind
 
@@ -24,15 +24,15 @@ class MemoryTotals:
     def __init__(self) -> None:
         self._devices: defaultdict[tuple[int, int], _OneDevice] = defaultdict(_OneDevice)
 
-    def add(self, host: Host) -> None:
-        trace = host.trace
+    def add(self, view: TraceView) -> None:
+        trace = view.trace
         rows = trace.rows(Kind.ALLOCATION)
         for device_type, positions in groups(trace.arg("device_type", rows)):
             of_type = rows[positions]
             for index, chosen in groups(trace.arg("device_id", of_type) * (device_type != _CPU)):
                 events = history(trace, of_type[chosen], on_cpu=device_type == _CPU)
                 if len(events.rows):
-                    self._devices[device_type, index].add(host, events, _device_name(device_type, index))
+                    self._devices[device_type, index].add(view, events, _device_name(device_type, index))
 
     def devices(self) -> list[Memory]:
         return [self._devices[key].result() for key in sorted(self._devices)]
@@ -49,30 +49,30 @@ class _OneDevice:
         self._peaks_bytes: dict[str | None, int] = {}
         self._highest: Memory | None = None
 
-    def add(self, host: Host, events: History, device: str) -> None:
-        trace, change = host.trace, events.change_bytes
+    def add(self, view: TraceView, events: History, device: str) -> None:
+        trace, change = view.trace, events.change_bytes
         at_ns = trace.start_ns[events.rows]
-        owner = host.nodes.around(trace.thread[events.rows], at_ns, at_ns)
+        owner = view.nodes.around(trace.thread[events.rows], at_ns, at_ns)
         # A runtime call is a part of its operator.
-        is_owner = trace.kind[host.tree.rows] != Kind.RUNTIME
-        owner[owner != MISSING] = host.tree.nearest(owner[owner != MISSING], is_owner)
+        is_owner = trace.kind[view.tree.rows] != Kind.RUNTIME
+        owner[owner != MISSING] = view.tree.nearest(owner[owner != MISSING], is_owner)
         self._operators.add(
-            take(host.nodes.name, owner),
+            take(view.nodes.name, owner),
             lambda name: None if name == MISSING else trace.names[name],
             allocations=change > 0,
             allocated_bytes=np.maximum(change, 0),
             freed_bytes=np.maximum(-change, 0),
         )
-        self._add_callers(host, events, owner)
+        self._add_callers(view, events, owner)
         if self._highest is None or events.in_use_bytes.max() > self._highest.peak_bytes:
-            self._highest = _at_peak(host, events, owner, device)
+            self._highest = _at_peak(view, events, owner, device)
 
-    def _add_callers(self, host: Host, events: History, owner: Ints) -> None:
+    def _add_callers(self, view: TraceView, events: History, owner: Ints) -> None:
         """Hands each event up to every call around it. In this order, a call's events are one stretch."""
-        order = np.argsort(host.trace.thread[events.rows], kind="stable")
+        order = np.argsort(view.trace.thread[events.rows], kind="stable")
         change, node = events.change_bytes[order], owner[order]
         level = np.append(0, np.cumsum(change))
-        size = len(host.tree.rows)
+        size = len(view.tree.rows)
         first, top = np.full(size, len(change)), np.full(size, level.min())
         allocated = np.zeros(size, dtype=np.int64)
         event = np.arange(len(change))
@@ -80,11 +80,11 @@ class _OneDevice:
             np.minimum.at(first, node[event], event)
             np.maximum.at(top, node[event], level[event + 1])
             np.add.at(allocated, node[event], np.maximum(change[event], 0))
-            node[event] = host.tree.parent[node[event]]
-        calls = np.flatnonzero((allocated > 0) & ~host.is_repeat)
-        names, added = host.trace.names, top[calls] - level[first[calls]]
-        self._operators.add(host.nodes.name[calls], names.__getitem__, total_bytes=allocated[calls])
-        for name, positions in groups(host.nodes.name[calls]):
+            node[event] = view.tree.parent[node[event]]
+        calls = np.flatnonzero((allocated > 0) & ~view.is_repeat)
+        names, added = view.trace.names, top[calls] - level[first[calls]]
+        self._operators.add(view.nodes.name[calls], names.__getitem__, total_bytes=allocated[calls])
+        for name, positions in groups(view.nodes.name[calls]):
             so_far = self._peaks_bytes.get(names[name], 0)
             self._peaks_bytes[names[name]] = max(so_far, int(added[positions].max()))
 
@@ -110,16 +110,16 @@ class _OneDevice:
         return memory
 
 
-def _at_peak(host: Host, events: History, owner: Ints, device: str) -> Memory:
+def _at_peak(view: TraceView, events: History, owner: Ints, device: str) -> Memory:
     """What one file decides. The sums over all files are filled in later."""
-    trace = host.trace
+    trace = view.trace
     at_ns, done = trace.start_ns[events.rows], int(events.in_use_bytes.argmax())
     recorded = trace.rows(Kind.STEP, Kind.OPERATOR, Kind.RANGE, Kind.ALLOCATION)
     start_ns, end_ns = int(trace.start_ns[recorded].min()), int(trace.end_ns[recorded].max())
     peak_bytes, alive = int(events.in_use_bytes[done]), None
     if events.released_by is not None:
         blocks = np.flatnonzero((events.change_bytes[:done] > 0) & (events.released_by[:done] >= done))
-        alive = _live_blocks(host, events.rows[blocks], owner[blocks], events.change_bytes[blocks])
+        alive = _live_blocks(view, events.rows[blocks], owner[blocks], events.change_bytes[blocks])
     return Memory(
         device=device,
         allocated_bytes=0,
@@ -141,19 +141,19 @@ def _series(at_ns: Ints, in_use_bytes: Ints, span_ns: int) -> MemorySeries:
     return MemorySeries(point_us=to_us(point_ns), in_use_bytes=highest.tolist())
 
 
-def _live_blocks(host: Host, rows: Ints, owner: Ints, sizes_bytes: Ints) -> list[LiveBlocks]:
-    trace, unknown = host.trace, np.full(len(rows), MISSING)
+def _live_blocks(view: TraceView, rows: Ints, owner: Ints, sizes_bytes: Ints) -> list[LiveBlocks]:
+    trace, unknown = view.trace, np.full(len(rows), MISSING)
 
-    def held_by(holders: Holders) -> Ints:
+    def held_by(scopes: Scopes) -> Ints:
         """A gradient counts for what made its autograd node."""
-        holder, is_backward = host.charge(holders)
-        direct = holders.around(trace.thread[rows], trace.start_ns[rows], trace.start_ns[rows])
-        return np.where(take(is_backward.astype(np.int8), owner) == 1, take(holder, owner), direct)
+        scope, is_backward = view.attribute(scopes)
+        direct = scopes.around(trace.thread[rows], trace.start_ns[rows], trace.start_ns[rows])
+        return np.where(take(is_backward.astype(np.int8), owner) == 1, take(scope, owner), direct)
 
-    line = take(host.lines.name, held_by(host.lines)) if host.lines else unknown
-    numbers, called = modules.identify(host.modules, trace.names) if host.modules else (unknown, [])
-    module = take(numbers, held_by(host.modules)) if host.modules else unknown
-    operator = take(host.nodes.name, _asker(host, owner))
+    line = take(view.lines.name, held_by(view.lines)) if view.lines else unknown
+    numbers, called = modules.identify(view.modules, trace.names) if view.modules else (unknown, [])
+    module = take(numbers, held_by(view.modules)) if view.modules else unknown
+    operator = take(view.nodes.name, _asker(view, owner))
     counts: Counter[tuple[str | None, str | None, frames.Place | None]] = Counter()
     sizes = counts.copy()
     for its_operator, its_module, its_line, size in np.stack(
@@ -179,10 +179,10 @@ def _live_blocks(host: Host, rows: Ints, owner: Ints, sizes_bytes: Ints) -> list
     ]
 
 
-def _asker(host: Host, owner: Ints) -> Ints:
+def _asker(view: TraceView, owner: Ints) -> Ints:
     """The outermost of the ATen operators around an allocation: `aten::empty` would say nothing."""
-    is_aten = np.array([name.startswith("aten::") for name in host.trace.names])[host.nodes.name]
-    is_outermost = ~is_aten | (host.tree.parent == MISSING) | ~is_aten[host.tree.parent]
+    is_aten = np.array([name.startswith("aten::") for name in view.trace.names])[view.nodes.name]
+    is_outermost = ~is_aten | (view.tree.parent == MISSING) | ~is_aten[view.tree.parent]
     asker = owner.copy()
-    asker[owner != MISSING] = host.tree.nearest(owner[owner != MISSING], is_outermost)
+    asker[owner != MISSING] = view.tree.nearest(owner[owner != MISSING], is_outermost)
     return asker

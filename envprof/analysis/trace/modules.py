@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envprof.analysis.trace import frames
 from envprof.analysis.trace.arrays import sum_by, to_us
-from envprof.analysis.trace.detail import frames
-from envprof.analysis.trace.detail.host import Holders, Host
-from envprof.analysis.trace.detail.sums import Sums, us_if
 from envprof.analysis.trace.nesting import Tree, self_times_ns
+from envprof.analysis.trace.sums import Sums, us_if
+from envprof.analysis.trace.view import Scopes, TraceView
 from envprof.summary.detail import ModuleTime
 from envprof.tracefile.model import MISSING, Ints
 
 Path = tuple[str, ...]
 
-_MOST_DEPTH = 64
+_MAX_DEPTH = 64
 _TIMES = ("forward_ns", "backward_ns", "forward_device_ns", "backward_device_ns")
 
 
@@ -26,7 +26,7 @@ class Called(NamedTuple):
     kind: str
 
 
-def identify(calls: Holders, names: list[str]) -> tuple[Ints, list[Called]]:
+def identify(calls: Scopes, names: list[str]) -> tuple[Ints, list[Called]]:
     """The number of each call's module, and the modules in order of their first call."""
     modules: list[Called] = []
     known: dict[tuple[int, int], int] = {}
@@ -35,7 +35,7 @@ def identify(calls: Holders, names: list[str]) -> tuple[Ints, list[Called]]:
         caller = MISSING if parent == MISSING else numbers[parent]
         if (caller, name) not in known:
             known[caller, name] = len(modules)
-            caller_path = () if caller == MISSING else modules[caller].path[:_MOST_DEPTH]
+            caller_path = () if caller == MISSING else modules[caller].path[:_MAX_DEPTH]
             modules.append(Called(*frames.module(names[name], caller_path)))
         numbers.append(known[caller, name])
     return np.array(numbers, dtype=np.int64), modules
@@ -46,24 +46,24 @@ class ModuleTotals:
         self._own: Sums[Called] = Sums()  # without the modules that each one called
         self._has_backward = False
 
-    def add(self, host: Host) -> None:
-        if (calls := host.modules) is None:
+    def add(self, view: TraceView) -> None:
+        if (calls := view.modules) is None:
             return
-        self._has_backward |= host.has_backward
-        numbers, modules = identify(calls, host.trace.names)
-        holder, is_backward = host.charge(calls)
+        self._has_backward |= view.has_backward
+        numbers, modules = identify(calls, view.trace.names)
+        scope, is_backward = view.attribute(calls)
 
         def per_call(values: Ints) -> Ints:
-            return sum_by(holder + 1, values, len(numbers) + 1)[1:]
+            return sum_by(scope + 1, values, len(numbers) + 1)[1:]
 
         self._own.add(
             numbers,
             modules.__getitem__,
             calls=np.ones_like(numbers),
-            forward_ns=self_times_ns(host.trace, Tree(calls.rows, calls.parent)),
-            backward_ns=per_call(host.self_ns * is_backward),
-            forward_device_ns=per_call(host.device_ns * ~is_backward),
-            backward_device_ns=per_call(host.device_ns * is_backward),
+            forward_ns=self_times_ns(view.trace, Tree(calls.rows, calls.parent)),
+            backward_ns=per_call(view.self_ns * is_backward),
+            forward_device_ns=per_call(view.device_ns * ~is_backward),
+            backward_device_ns=per_call(view.device_ns * is_backward),
         )
 
     def tree(self, *, has_device: bool) -> list[ModuleTime]:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from envprof.analysis.trace.arrays import to_us
-from envprof.analysis.trace.detail import DetailTotals, Folded
 from envprof.analysis.trace.devices import DeviceTotals
 from envprof.analysis.trace.launches import LaunchTotals, link
 from envprof.analysis.trace.nesting import nest
 from envprof.analysis.trace.operators import TABLE_KINDS, OperatorTotals
+from envprof.analysis.trace.option_totals import DetailTotals, Folded
 from envprof.analysis.trace.steps import StepTotals
+from envprof.analysis.trace.view import TraceView
 from envprof.analysis.trace.waits import collective_ns
 from envprof.analysis.trace.whole_steps import only_these_steps
 from envprof.messages import InputError, Message
@@ -63,6 +64,16 @@ def analyse(
         totals.add(path, trace if only_steps is None else only_these_steps(trace, only_steps))
         del trace
     return totals.result()
+
+
+def views(paths: Sequence[Path], only_steps: Container[int] | None = None) -> list[TraceView]:
+    """Reads the files again, for a rule that queries their events."""
+    found = []
+    for trace in map(read_trace, paths):
+        trace = trace if only_steps is None else only_these_steps(trace, only_steps)
+        tree = nest(trace, trace.rows(*TABLE_KINDS))
+        found.append(TraceView(trace, tree, link(trace, tree)))
+    return found
 
 
 def each_file(paths: Sequence[Path], progress: Progress | None) -> Iterator[tuple[Path, Progress | None]]:

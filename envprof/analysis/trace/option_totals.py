@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from envprof.analysis.trace.detail.collectives import CollectiveTotals
-from envprof.analysis.trace.detail.framework import FrameworkTotals
-from envprof.analysis.trace.detail.host import Host
-from envprof.analysis.trace.detail.lines import Folded, LineTotals
-from envprof.analysis.trace.detail.memory import MemoryTotals
-from envprof.analysis.trace.detail.modules import ModuleTotals
-from envprof.analysis.trace.detail.shapes import ShapeTotals
+from envprof.analysis.trace.collectives import CollectiveTotals
+from envprof.analysis.trace.framework import FrameworkTotals
 from envprof.analysis.trace.launches import DeviceWork
+from envprof.analysis.trace.lines import Folded, LineTotals
+from envprof.analysis.trace.memory import MemoryTotals
+from envprof.analysis.trace.modules import ModuleTotals
 from envprof.analysis.trace.nesting import Tree
+from envprof.analysis.trace.shapes import ShapeTotals
+from envprof.analysis.trace.view import TraceView
 from envprof.summary.detail import Detail
 from envprof.tracefile.model import Trace
 
@@ -27,9 +27,9 @@ class DetailTotals:
         self._framework = FrameworkTotals()
 
     def add(self, trace: Trace, tree: Tree, work: DeviceWork) -> None:
-        host = Host(trace, tree, work)
+        view = TraceView(trace, tree, work)
         for part in (self._shapes, self._memory, self._lines, self._modules, self._collectives):
-            part.add(host)
+            part.add(view)
         self._framework.add(trace)
 
     def detail(self, *, has_device: bool) -> Detail | None:

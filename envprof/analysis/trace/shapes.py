@@ -7,8 +7,8 @@ from collections import Counter
 import numpy as np
 
 from envprof.analysis.trace.arrays import sum_by, to_us
-from envprof.analysis.trace.detail.host import Host
-from envprof.analysis.trace.detail.sums import Sums, us_if
+from envprof.analysis.trace.sums import Sums, us_if
+from envprof.analysis.trace.view import TraceView
 from envprof.summary.detail import FlopRate, ShapeGroup
 from envprof.tracefile.model import MISSING, Ints
 
@@ -20,15 +20,15 @@ class ShapeTotals:
         self._groups: Sums[tuple[str, str]] = Sums()
         self._rates: Sums[str] = Sums()
 
-    def add(self, host: Host) -> None:
-        trace = host.trace
+    def add(self, view: TraceView) -> None:
+        trace = view.trace
         if not trace.shapes and "flops" not in trace.args:
             return
-        calls = np.flatnonzero(~host.is_repeat)
-        rows, name = host.tree.rows[calls], host.nodes.name[calls].astype(np.int64)
+        calls = np.flatnonzero(~view.is_repeat)
+        rows, name = view.tree.rows[calls], view.nodes.name[calls].astype(np.int64)
         flops, total_ns = np.maximum(trace.arg("flops", rows), 0), trace.duration_ns(rows)
         counted = flops > 0
-        device_ns = host.total_device_ns[calls] if counted.any() else 0
+        device_ns = view.total_device_ns[calls] if counted.any() else 0
         work_ns = np.where(device_ns, device_ns, total_ns) * counted
         self._rates.add(
             name[counted],
@@ -39,7 +39,7 @@ class ShapeTotals:
         )
 
         # A call's repeats follow it directly, because each is an only child.
-        call_of_node = np.cumsum(~host.is_repeat) - 1
+        call_of_node = np.cumsum(~view.is_repeat) - 1
         shapes = trace.arg("shapes", rows)
         shaped = shapes != MISSING
 
@@ -50,9 +50,9 @@ class ShapeTotals:
             (shapes * len(trace.names) + name)[shaped],
             lambda code: (trace.names[code % len(trace.names)], trace.shapes[code // len(trace.names)]),
             calls=shaped[shaped],
-            self_ns=per_call(host.self_ns),
+            self_ns=per_call(view.self_ns),
             total_ns=total_ns[shaped],
-            device_ns=per_call(host.device_ns_by(host.work.owner)),
+            device_ns=per_call(view.device_ns_by(view.work.owner)),
             flops=flops[shaped],
             work_ns=work_ns[shaped],
         )

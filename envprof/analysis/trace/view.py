@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envprof.analysis.trace import frames
 from envprof.analysis.trace.arrays import groups, named, sum_by, take
-from envprof.analysis.trace.detail import frames
 from envprof.analysis.trace.launches import DeviceWork
 from envprof.analysis.trace.nesting import Tree, nest, repeats, self_times_ns
 from envprof.tracefile.model import MISSING, Ints, Kind, Mask, Trace
@@ -16,7 +16,7 @@ from envprof.tracefile.model import MISSING, Ints, Kind, Mask, Trace
 _AUTOGRAD_NODE = "autograd::engine::evaluate_function: "
 
 
-class Holders:
+class Scopes:
     """Nested events, and which of them was innermost at some moment."""
 
     def __init__(self, trace: Trace, tree: Tree) -> None:
@@ -40,20 +40,20 @@ class Holders:
         return found
 
 
-class Charge(NamedTuple):
+class Attribution(NamedTuple):
     """For each host event, the line or module call that it counts for."""
 
-    holder: Ints
+    scope: Ints
     is_backward: Mask
 
 
-class Host:
+class TraceView:
     def __init__(self, trace: Trace, tree: Tree, work: DeviceWork) -> None:
         self.trace, self.tree, self.work = trace, tree, work
 
     @cached_property
-    def nodes(self) -> Holders:
-        return Holders(self.trace, self.tree)
+    def nodes(self) -> Scopes:
+        return Scopes(self.trace, self.tree)
 
     @cached_property
     def self_ns(self) -> Ints:
@@ -84,31 +84,31 @@ class Host:
         return self.trace.rows(Kind.PYTHON)
 
     @cached_property
-    def lines(self) -> Holders | None:
+    def lines(self) -> Scopes | None:
         """The frames of the user's code."""
-        return self._holders(named(self.trace, self._python, self._is_users))
+        return self._scopes(named(self.trace, self._python, self._is_users))
 
     @cached_property
-    def modules(self) -> Holders | None:
-        return self._holders(named(self.trace, self._python, frames.is_module))
+    def modules(self) -> Scopes | None:
+        return self._scopes(named(self.trace, self._python, frames.is_module))
 
     def _is_users(self, name: str) -> bool:
         place = frames.place(name)
         return place is not None and (frames.are_exact(self.trace) or not frames.is_library(place.file))
 
-    def _holders(self, chosen: Mask) -> Holders | None:
-        return Holders(self.trace, nest(self.trace, self._python[chosen])) if chosen.any() else None
+    def _scopes(self, chosen: Mask) -> Scopes | None:
+        return Scopes(self.trace, nest(self.trace, self._python[chosen])) if chosen.any() else None
 
-    def charge(self, holders: Holders) -> Charge:
-        """The innermost holder. In backward, that of the operator which made the autograd node."""
+    def attribute(self, scopes: Scopes) -> Attribution:
+        """The innermost scope. In backward, that of the operator which made the autograd node."""
         nodes = self.nodes
-        direct = holders.around(nodes.thread, nodes.start_ns, nodes.start_ns + 1)
+        direct = scopes.around(nodes.thread, nodes.start_ns, nodes.start_ns + 1)
         autograd_node, maker = self._autograd
         made_in = take(direct, maker)
-        # A hook, a custom backward or a recomputation has holders of its own.
-        called_back = (direct != MISSING) & (holders.start_ns[direct] >= nodes.start_ns[autograd_node])
+        # A hook, a custom backward or a recomputation has scopes of its own.
+        called_back = (direct != MISSING) & (scopes.start_ns[direct] >= nodes.start_ns[autograd_node])
         is_backward = (made_in != MISSING) & ~called_back
-        return Charge(np.where(is_backward, made_in, direct), is_backward)
+        return Attribution(np.where(is_backward, made_in, direct), is_backward)
 
     @property
     def has_backward(self) -> bool:

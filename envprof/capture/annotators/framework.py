@@ -5,41 +5,36 @@ from __future__ import annotations
 import collections
 import contextlib
 import gc
-from collections.abc import Callable
 from functools import partial
-from itertools import repeat
-from typing import TYPE_CHECKING
 
-from envprof.capture import phases
-from envprof.capture.compat import detail
-from envprof.capture.observer import Observer
-from envprof.capture.observers.detail.own_ranges import OwnRanges
-from envprof.capture.observers.host_memory import resident_bytes
+from envprof.capture.annotators.own_ranges import OwnRanges
+from envprof.capture.compat import compiler
+from envprof.capture.context import ALL_PHASES, Collector, Context, Needs
+from envprof.capture.runtime import gc_callback
+from envprof.capture.runtime.memory import resident_bytes
+from envprof.capture.steps import phases
 from envprof.messages import Message
 from envprof.originals import time
 from envprof.store.records import WindowKind
 from envprof.tracefile import own, tracks
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
-
-_MOST_EVENTS = 5_000  # of each kind in a window; the latest are kept
+_MAX_EVENTS = 5_000  # of each kind in a window; the latest are kept
 _event = partial(own.OwnEvent, own.FRAMEWORK)
 
 
-class FrameworkEvents(Observer):
-    windows_only = True
+class FrameworkEvents(Collector):
+    needs = Needs("slow_path", ALL_PHASES)
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._ranges = OwnRanges(recording.options)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._ranges = OwnRanges(context.options)
         self._phase_names = [own.range_name(_event(name, tracks.PHASES)) for name in phases.NAMES]
-        self._reads_memory = recording.options.profile_framework == "all"
+        self._reads_memory = context.options.profile_framework == "all"
         self._opened_ns: int | None = None
-        self._pauses: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MOST_EVENTS)
-        self._readings: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MOST_EVENTS)
+        self._pauses: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MAX_EVENTS)
+        self._readings: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MAX_EVENTS)
         self._compilations: dict[int, int] = {}
-        self._on_collection = _pause_clock(self._pauses)
+        self._on_collection = gc_callback.make(time.time_ns, partial(map, self._pauses.append))
 
     def entered(self, phase: int, subject: object) -> None:
         self._ranges.push(self._phase_names[phase])
@@ -75,21 +70,21 @@ class FrameworkEvents(Observer):
             self._ranges.add(_event("compile", tracks.COMPILATIONS, start_ns, duration_ns))
         for at_ns, size_bytes in self._readings.copy():
             self._ranges.add(_event(own.HOST_MEMORY, unix_ns=at_ns, phase="C", args={"bytes": size_bytes}))
-        if len(self._pauses) == _MOST_EVENTS:
+        if len(self._pauses) == _MAX_EVENTS:
             text = (
-                f"a window has only its last {_MOST_EVENTS:,} garbage collections, so their total is too low."
+                f"a window has only its last {_MAX_EVENTS:,} garbage collections, so their total is too low."
             )
-            self._recording.tell(Message("framework-limit", text + " Record fewer steps at a time."))
+            self._context.note(Message("framework-limit", text + " Record fewer steps at a time."))
 
     def _note_compilations(self) -> None:
         if (opened_ns := self._opened_ns) is None:
             return
-        found = detail.compilations()
+        found = compiler.compilations()
         if found is None:
             text = (
                 "this torch does not list its compilations, so the timeline lacks them. Try a newer envprof."
             )
-            self._recording.tell(Message("torch-unsupported", text))
+            self._context.note(Message("torch-unsupported", text))
         else:
             self._compilations.update(item for item in found.items() if item[0] >= opened_ns)
 
@@ -97,21 +92,3 @@ class FrameworkEvents(Observer):
         self._opened_ns = None
         with contextlib.suppress(ValueError):
             gc.callbacks.remove(self._on_collection)
-
-
-def _pause_clock(pauses: collections.deque[tuple[int, int]]) -> Callable[..., object]:
-    """A callback for the collector that appends each collection's start and end, and runs no Python code.
-
-    A signal handler could run in Python code, and the collector discards what a callback raises, Ctrl-C too.
-    The collector calls `getattr(clock, "start" or "stop", info)`, and each property advances an iterator.
-    """
-    started_ns = [0]
-    now_ns = iter(time.time_ns, None)
-    starts = map(started_ns.__setitem__, repeat(0), now_ns)
-    stops = map(pauses.append, zip(map(started_ns.__getitem__, repeat(0)), now_ns, strict=False))
-
-    class Clock:
-        start = property(partial(next, starts))
-        stop = property(partial(next, stops))
-
-    return partial(getattr, Clock())

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from envprof.capture.annotators.own_ranges import OwnRanges
 from envprof.capture.compat import parallel
-from envprof.capture.observer import Observer
-from envprof.capture.observers.detail.own_ranges import OwnRanges
+from envprof.capture.context import Collector
 from envprof.options import Options
 from envprof.originals import time
 from envprof.store.records import WindowKind
 from envprof.tracefile import own
 
 
-class GroupNotes(Observer):
+class GroupNotes(Collector):
     def __init__(self, options: Options) -> None:
         self._ranges = OwnRanges(options)
         self._opened_ns = 0

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from envprof.capture.compat import detail
+from envprof.capture.compat import objects
 from envprof.tracefile import own
 
 
@@ -27,12 +27,12 @@ def walk(root: object, root_path: str = "") -> Iterator[tuple[str, Any]]:
         if module is not None and id(module) not in seen:
             seen.add(id(module))
             yield path, module
-            children = reversed(detail.children(module).items())
+            children = reversed(objects.children(module).items())
             waiting += [(f"{path}.{name}" if path else name, child) for name, child in children]
 
 
 def class_name(module: object) -> str:
-    return (detail.compiled_class(module) or type(module)).__name__.replace(".", "_")
+    return (objects.compiled_class(module) or type(module)).__name__.replace(".", "_")
 
 
 class ModulePaths:
@@ -69,7 +69,7 @@ class ModulePaths:
             known = self._places.get(id(module))
             if keep_known and known and known.module() is module:
                 continue
-            compiled = detail.compiled_class(module) is not None
+            compiled = objects.compiled_class(module) is not None
             label = f"{own.MODULE_PREFIX}{path} ({'compiled ' * compiled}{class_name(module)})"
             name = own.range_name(own.OwnEvent(own.PYTHON, label))
             self._places[id(module)] = Place(weakref.ref(module), path, name, compiled)

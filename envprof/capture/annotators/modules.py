@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from envprof.capture.observer import Observer
-from envprof.capture.observers.detail.module_paths import ModulePaths, Place
-from envprof.capture.observers.detail.own_ranges import OwnRanges
-from envprof.capture.phases import FORWARD
+from envprof.capture.annotators.module_paths import ModulePaths, Place
+from envprof.capture.annotators.own_ranges import OwnRanges
+from envprof.capture.context import Collector, Needs
+from envprof.capture.steps.phases import FORWARD
+from envprof.options import Options
 from envprof.originals import threads
 from envprof.store.records import WindowKind
-
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
 
 class _Callers(threads._local):
@@ -20,30 +16,27 @@ class _Callers(threads._local):
         self.places: list[Place] = []
 
 
-class ModuleRanges(Observer):
-    """Follows top-level calls all the time, so that it knows the models when a window opens."""
+class ModuleRanges(Collector):
+    """It follows the early steps' top-level calls too, so that it knows the models when a window opens."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._ranges = OwnRanges(recording.options)
+    needs = Needs("slow_path", [FORWARD], modules=True)
+
+    def __init__(self, options: Options) -> None:
+        self._ranges = OwnRanges(options)
         self._paths = ModulePaths()
         self._callers = _Callers()
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
-        self._recording.watch_modules = True
         self._ranges.window_opened()
 
     def window_closing(self) -> None:
-        self._recording.watch_modules = False
         self._ranges.window_closing()
 
     def entered(self, phase: int, subject: object) -> None:
-        if phase == FORWARD:
-            self.module_entered(subject)
+        self.module_entered(subject)
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
-        if phase == FORWARD:
-            self.module_left(subject)
+        self.module_left(subject)
 
     def module_entered(self, module: object) -> None:
         callers = self._callers.places

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from envprof.capture.compat import detail
+from envprof.capture.compat import ranges
 from envprof.options import Options
 from envprof.originals import threads
 from envprof.tracefile.own import OwnEvent, range_name
@@ -17,7 +17,7 @@ class OwnRanges:
     """Nested ranges that end with a window and go on in the next. Only the window's thread gets them."""
 
     def __init__(self, options: Options) -> None:
-        self._open, self._close = detail.range_functions(operators_recorded=options.enable_cpu_profiling)
+        self._open, self._close = ranges.range_functions(operators_recorded=options.enable_cpu_profiling)
         self._calls = _Calls()
         self._owner: int | None = None
         self._handles: list[object] = []

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from envprof.capture.compat import causes, symbolic
-from envprof.capture.observer import Observer
+from envprof.capture.compat import names, symbolic
+from envprof.capture.context import ALL_PHASES, Collector, Context, Needs
 from envprof.store.records import WindowKind
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
+class SymbolicShapes(Collector):
+    needs = Needs("slow_path", ALL_PHASES)
 
-class SymbolicShapes(Observer):
-    windows_only = True
-
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._shield: symbolic.Shield | None = None
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
@@ -24,7 +19,7 @@ class SymbolicShapes(Observer):
             self._shield = symbolic.Shield()
         else:
             effect = "recording shapes may make torch.compile compile for each size"
-            self._recording.tell(causes.unsupported("autograd._enable_record_function", effect))
+            self._context.note(names.unsupported("autograd._enable_record_function", effect))
 
     def entered(self, phase: int, subject: object) -> None:
         if shield := self._shield:

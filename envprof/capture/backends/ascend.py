@@ -6,37 +6,34 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from envprof.capture.backends import ascend_trace, legacy_trace
+from envprof.capture.backends.timeline import Timeline
 from envprof.capture.compat import npu, ranges
 from envprof.capture.compat.accelerator import Accelerator
-from envprof.capture.profilers import ascend_trace, legacy_trace
-from envprof.capture.profilers.base import Capture, Recorder
-from envprof.capture.profilers.timeline import Timeline
+from envprof.capture.context import Context
+from envprof.capture.hooks import install
+from envprof.capture.windows.backend import Backend, Capture
 from envprof.messages import InputError, Message
 from envprof.originals import time
-
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
 # torch_npu streams events to disk and does not count them. This rate bounds a window until one is measured.
 _ASSUMED_EVENTS_PER_S = 5000.0
 
 
 def _give_way() -> None:
-    from envprof.capture import dispatch  # it imports the recorders
+    if install.installed:
+        install.installed.job_profiler_starting(True)
 
-    dispatch.HOOKS.job_profiler_starting(True)
 
-
-class AscendRecorder(Recorder):
+class AscendBackend(Backend):
     """Only for an NPU that the job has initialised."""
 
     capacity_events = 150_000
     bytes_per_event = 300
 
-    def __init__(self, recording: Recording, timeline: Timeline) -> None:
-        self._recording = recording
+    def __init__(self, context: Context, timeline: Timeline) -> None:
+        self._context = context
         self._timeline = timeline
         self._device = Accelerator("npu")
         self._session: npu.Session | None = None
@@ -49,7 +46,7 @@ class AscendRecorder(Recorder):
         self._open_ranges = ranges.OpenRanges()
         if not npu.job_is_profiling():
             self._device.wait()
-            self._session = npu.Session(self._recording.options, self._scratch)
+            self._session = npu.Session(self._context.options, self._scratch)
             self._session.start(_give_way)
         self._recorded = self._session is not None
 
@@ -85,7 +82,7 @@ class AscendRecorder(Recorder):
             self._convert(capture, npu.parse(self._scratch), metadata, limit_bytes)
         except InputError as error:
             text = f"a window of torch_npu's profiler is missing: {error}. Steps are still timed."
-            self._recording.tell(Message("ascend-window-lost", text))
+            self._context.note(Message("ascend-window-lost", text))
         finally:
             shutil.rmtree(self._scratch, ignore_errors=True)
         return capture

@@ -9,10 +9,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from envprof.capture.profilers.legacy_trace import Event
+from envprof.capture.backends.legacy_trace import Event
 from envprof.messages import InputError
 from envprof.originals import open
-from envprof.store.timing import ASCEND_KERNELS
+from envprof.store.snapshots import ASCEND_KERNELS
 
 _STEP = re.compile(r"ProfilerStep#\d+")
 _HOST_CATEGORIES = ("cpu_op", "python_function")

@@ -12,25 +12,22 @@ import marshal
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from envprof.capture import user_code
-from envprof.capture.compat import call_profile
-from envprof.capture.observer import Observer
-from envprof.capture.phases import NAMES, OTHER
-from envprof.capture.profilers.base import Capture, Recorder
-from envprof.capture.profilers.timeline import OpenNames
-from envprof.messages import Message
+from envprof.capture.backends.timeline import OpenNames
+from envprof.capture.context import ALL_PHASES, Collector, Context, Needs
+from envprof.capture.runtime import call_profile
+from envprof.capture.runtime.interpreter import OWN_FOLDER
+from envprof.capture.steps.phases import NAMES, OTHER
+from envprof.capture.windows.backend import Backend, Capture
+from envprof.messages import Message, storable
 from envprof.originals import threads
-from envprof.store import timing
+from envprof.store import snapshots
 from envprof.summary.profiles import RegionKind
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
-
-MOST_PROFILES = 100  # a window
+MAX_PROFILES = 100  # a window
 _CAPACITY_FUNCTIONS = 200_000  # in all of a window's readings: with their callees, about 100 MB
 _FUNCTIONS_PER_EVENT = 4
 # These stand between the job's own functions. What the rest of envprof calls is not the job's work.
@@ -53,14 +50,13 @@ class _Run:
     functions: int = 0
 
 
-class CallRecorder(Recorder, Observer):
+class CallBackend(Backend, Collector):
     capacity_events = _CAPACITY_FUNCTIONS // _FUNCTIONS_PER_EVENT
     bytes_per_event = 20
-    windows_only = True
+    needs = Needs("slow_path", ALL_PHASES)
 
-    def __init__(self, recording: Recording) -> None:
-        self.observers = [self]
-        self._recording = recording
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._regions = OpenNames()
         self._run: _Run | None = None
         self._stopped: _Run | None = None
@@ -110,13 +106,13 @@ class CallRecorder(Recorder, Observer):
         run, self._stopped = self._stopped, None
         if run is None or run.profile.displaced:
             text = "the job runs a Python profiler of its own, so envprof's gave way. Steps are still timed."
-            self._recording.tell(Message("job-cprofile", text))
+            self._context.note(Message("job-cprofile", text))
         if run is None:
             return Capture()
         tables = _tables(run.readings)
         capture = Capture(events=max(run.functions // _FUNCTIONS_PER_EVENT, 1), files=_files(tables))
-        if len(tables) > MOST_PROFILES:
-            text = f"a window has over {MOST_PROFILES} phases and regions; the later ones get no profile."
+        if len(tables) > MAX_PROFILES:
+            text = f"a window has over {MAX_PROFILES} phases and regions; the later ones get no profile."
             capture.messages.append(Message("profiles-limit", text))
         capture.size_bytes = sum(map(len, capture.files.values()))
         return capture if capture.size_bytes <= limit_bytes else Capture(truncated=True)
@@ -170,7 +166,7 @@ def _tables(readings: list[tuple[list[Any], list[_Part]]]) -> dict[_Part, _Table
         changes = {pair: _sum(counts, seen.get(pair, _NOTHING), -1) for pair, counts in fresh.items()}
         seen.update(fresh)
         for part in dict.fromkeys(parts):
-            if part in tables or len(tables) <= MOST_PROFILES:
+            if part in tables or len(tables) <= MAX_PROFILES:
                 table = tables[part]
                 for pair, change in changes.items():
                     if change[0] > 0:
@@ -200,7 +196,7 @@ def _without_own_work(table: _Table) -> dict[_Function, tuple[Any, ...]]:
     own = {
         function
         for function in (*totals, *callees)
-        if function[0].startswith(user_code.OWN_FOLDER) and not function[0].endswith(_PASSING_FILES)
+        if function[0].startswith(OWN_FOLDER) and not function[0].endswith(_PASSING_FILES)
     }
     waiting = list(own)
     while waiting:
@@ -224,7 +220,7 @@ def _without_own_work(table: _Table) -> dict[_Function, tuple[Any, ...]]:
 def _files(tables: dict[_Part, _Table]) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     index = []
-    for (kind, name), table in itertools.islice(tables.items(), MOST_PROFILES):
+    for (kind, name), table in itertools.islice(tables.items(), MAX_PROFILES):
         if not (stats := _without_own_work(table)):
             continue
         stem = f"{kind}-{re.sub(r'[^a-z0-9_]+', '-', name.lower())[:60]}"
@@ -232,13 +228,11 @@ def _files(tables: dict[_Part, _Table]) -> dict[str, bytes]:
         file = next(candidate for candidate in names if candidate not in files)
         files[file] = marshal.dumps(stats)
         functions = [
-            timing.FunctionTotals(_utf8(path), line, _utf8(title), calls, int(own_s * 1e9), int(all_s * 1e9))
+            snapshots.FunctionTotals(
+                storable(path), line, storable(title), calls, int(own_s * 1e9), int(all_s * 1e9)
+            )
             for (path, line, title), (_, calls, own_s, all_s, _) in stats.items()
-            if not path.startswith(user_code.OWN_FOLDER)
+            if not path.startswith(OWN_FOLDER)
         ]
-        index.append(timing.RegionFunctions(_utf8(name[:200]), kind, file, functions))
-    return {**files, timing.FUNCTIONS: msgspec.json.encode(index)}
-
-
-def _utf8(text: str) -> str:
-    return text.encode("utf-8", "backslashreplace").decode()
+        index.append(snapshots.RegionFunctions(storable(name[:200]), kind, file, functions))
+    return {**files, snapshots.FUNCTIONS: msgspec.json.encode(index)}

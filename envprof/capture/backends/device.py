@@ -5,34 +5,31 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from envprof.capture import phases
+from envprof.capture.backends.pytorch import KinetoBackend
+from envprof.capture.backends.timeline import Timeline
 from envprof.capture.compat import accelerator, cupti, kineto, names
-from envprof.capture.observer import Observer
-from envprof.capture.profilers.base import Capture
-from envprof.capture.profilers.pytorch import KinetoRecorder
-from envprof.capture.profilers.timeline import Timeline
+from envprof.capture.context import Collector, Needs, WindowContext
+from envprof.capture.steps import phases
+from envprof.capture.windows.backend import Capture
 from envprof.messages import Message
 from envprof.originals import os
 from envprof.store import steps
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
-
-class DeviceRecorder(KinetoRecorder, Observer):
+class DeviceBackend(KinetoBackend, Collector):
     """Only for a device that the job has initialised.
 
-    As an observer it prepares the device's tracing in the warm-up step, and ends it when no window is near.
+    As a collector it prepares the device's tracing in the warm-up step, and ends it when no window is near.
     """
 
+    needs = Needs("slow_path")
     survives_fork = names.has("fork-in-window")
 
-    def __init__(self, recording: Recording, timeline: Timeline) -> None:
-        super().__init__(recording.options, timeline, recording.options.device)
-        self._recording = recording
-        self._device = accelerator.Accelerator(recording.options.device)
+    def __init__(self, context: WindowContext, timeline: Timeline) -> None:
+        super().__init__(context.options, timeline, context.options.device)
+        self._context = context
+        self._device = accelerator.Accelerator(context.options.device)
         self._pid = os.getpid()
         self._has_steps = False
 
@@ -49,7 +46,7 @@ class DeviceRecorder(KinetoRecorder, Observer):
 
     def stop(self) -> None:
         # A teardown ends with the job's next CUDA call. At exit none comes, and Kineto would wait for it.
-        if self._is_last_for_now() and not self._recording.ending and not kineto.job_has_kineto:
+        if self._is_last_for_now() and not self._context.ending and not kineto.job_has_kineto:
             cupti.request_teardown()
         kineto.withdraw_announcement()
         with contextlib.ExitStack() as stack:
@@ -68,7 +65,7 @@ class DeviceRecorder(KinetoRecorder, Observer):
         capture = super().collect(metadata, limit_bytes)
         if self._has_steps and not self._survey.has_device_work:
             text = f"a window has no kernels, so device time is unknown: {self._why_no_kernels()}."
-            self._recording.tell(Message("device-no-kernels", text))
+            self._context.note(Message("device-no-kernels", text))
         if cupti.variable_is_ours():
             self._wait_for_device()  # this call, rather than one of the job's, pays for the teardown
         return capture
@@ -96,30 +93,28 @@ class DeviceRecorder(KinetoRecorder, Observer):
             self._device.wait()
 
     def _is_last_for_now(self) -> bool:
-        recording = self._recording
-        return not recording.records_windows() or not recording.plan.window_is_near()
+        context = self._context
+        return not context.records_windows() or not context.plan.window_is_near()
 
-    # As an observer.
-
-    def next_step(self, step: int) -> float:
-        return step + 1 if cupti.attached and cupti.may_tear_down() else math.inf
+    # As a collector.
 
     def step_began(self, step: int | None) -> None:
-        recording = self._recording
+        context = self._context
         cupti.withdraw_old_request()
-        if recording.records_windows() and recording.plan.is_warm_up():
+        if context.records_windows() and context.plan.is_warm_up():
             if self._kineto_is_free():
-                with recording.own_work(phases.current.thread):
+                with context.own_work(phases.current.thread):
                     self._prepare()
-                recording.ledger.flags |= steps.RECORDED
+                context.rows.flags |= steps.RECORDED
         elif cupti.attached and self._is_last_for_now() and cupti.may_tear_down() and self._kineto_is_free():
-            with recording.own_work(phases.current.thread):  # only a session that stops can tear it down
+            with context.own_work(phases.current.thread):  # only a session that stops can tear it down
                 self._prepare()
                 cupti.request_teardown()
                 kineto.cancel_prepared()
+        context.wake_at(self, 0 if cupti.attached and cupti.may_tear_down() else math.inf)
 
     def _kineto_is_free(self) -> bool:
-        windows = self._recording.windows
+        windows = self._context.windows
         return self._device.ready() and windows is not None and windows.profiler_is_free()
 
     def close(self) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from envprof.capture.backends import legacy_trace
+from envprof.capture.backends.timeline import Timeline
 from envprof.capture.compat import kineto, legacy, ranges
-from envprof.capture.profilers import legacy_trace
-from envprof.capture.profilers.base import Capture, Recorder
-from envprof.capture.profilers.timeline import Timeline
+from envprof.capture.windows.backend import Backend, Capture
 from envprof.options import Options
 from envprof.originals import threads, time
 
@@ -16,7 +16,7 @@ from envprof.originals import threads, time
 _CAPACITY_EVENTS = 80_000
 
 
-class LegacyRecorder(Recorder):
+class LegacyBackend(Backend):
     bytes_per_event = 200
 
     def __init__(self, options: Options, timeline: Timeline) -> None:

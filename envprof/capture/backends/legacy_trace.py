@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from envprof.capture.profilers.base import Capture
+from envprof.capture.windows.backend import Capture
 from envprof.originals import open, os
 from envprof.tracefile.write import finish_trace
 

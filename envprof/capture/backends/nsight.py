@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from envprof.capture.backends.switching import ReopenWithDevice
+from envprof.capture.backends.timeline import Timeline
 from envprof.capture.compat.accelerator import Accelerator
-from envprof.capture.phases import NAMES
-from envprof.capture.profilers.base import NoRecorder
-from envprof.capture.profilers.switching import ReopenWithDevice
-from envprof.capture.profilers.timeline import Timeline
+from envprof.capture.context import ALL_PHASES, Collector, Needs, WindowContext
+from envprof.capture.steps.phases import NAMES
+from envprof.capture.windows.backend import NoBackend
 from envprof.messages import Message
 from envprof.store.records import WindowKind
-
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
 _cuda: Any = torch.cuda
 
@@ -23,9 +21,11 @@ _cuda: Any = torch.cuda
 class _Nvtx(Timeline):
     """Ranges have handles. Pushed ones could pair up with the job's own pops."""
 
-    def __init__(self, recording: Recording) -> None:
+    needs = Needs("every", ALL_PHASES)
+
+    def __init__(self, context: WindowContext) -> None:
         super().__init__(_cuda.nvtx.range_start, _cuda.nvtx.range_end)
-        self._options = recording.options
+        self._options = context.options
         self._device = Accelerator("cuda")
         self._capturing = False
         self._step: int | None = None
@@ -64,13 +64,16 @@ class _Nvtx(Timeline):
             self._device.wait()
 
 
-class NsightRecorder(NoRecorder):
+class NsightBackend(NoBackend):
     """It holds nothing: what a window records is in Nsight's report."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._nvtx = _Nvtx(recording)
-        self.observers = [self._nvtx, ReopenWithDevice(recording, Accelerator("cuda").in_use, ("process",))]
-        recording.tell(
+    def __init__(self, context: WindowContext) -> None:
+        self._nvtx = _Nvtx(context)
+        self.collectors: list[Collector] = [
+            self._nvtx,
+            ReopenWithDevice(context, Accelerator("cuda").in_use, ("process",)),
+        ]
+        context.note(
             Message(
                 "nsight",
                 "the job runs under Nsight, so envprof records no operators or kernels itself. It marks the "

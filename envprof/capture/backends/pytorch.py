@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from envprof.capture.compat import detail, kineto, ranges
-from envprof.capture.profilers.base import Capture, Recorder
-from envprof.capture.profilers.timeline import Timeline
+from envprof.capture.backends.timeline import Timeline
+from envprof.capture.compat import kineto, ranges
+from envprof.capture.windows.backend import Backend, Capture
 from envprof.options import Options
 from envprof.originals import os, time
 from envprof.tracefile import own
@@ -26,7 +26,7 @@ _END_MARK = "envprof: end of window"
 _RUNTIME_CALL = re.compile(r"(?:cuda|cu|hip|ur|ze)[A-Z]")
 
 
-class KinetoRecorder(Recorder):
+class KinetoBackend(Backend):
     def __init__(self, options: Options, timeline: Timeline, device: str | None = None) -> None:
         # Message sizes and FLOPs are worked out from shapes.
         self._with_shapes = options.record_shapes or options.with_flops or options.profile_communication
@@ -46,7 +46,7 @@ class KinetoRecorder(Recorder):
         """Does the costly part of starting, unless that is done already."""
         if self._session is None or self._session is not kineto.prepared:
             options = self._options
-            session = kineto.Session if options.enable_cpu_profiling else detail.RangesOnlySession
+            session = kineto.Session if options.enable_cpu_profiling else kineto.RangesOnlySession
             self._session = session(
                 use_device=self._traced_device,
                 record_shapes=self._with_shapes,
@@ -147,7 +147,7 @@ class _Survey:
         self.names: dict[int, str] = {}
         self.categories: dict[int, str] = {}
         self.args: dict[int, dict[str, int]] = {}
-        self.uncounted = 0  # allocations, and the ranges of our observers
+        self.uncounted = 0  # allocations, and the ranges of our collectors
         self.thread: int | None = None
         self.has_device_work = self.has_runtime_calls = self.has_launches = False
         for event in events:
@@ -161,7 +161,7 @@ class _Survey:
                     self.categories[event.correlation_id()] = "envprof"
             elif name == "[memory]" or name.startswith(own.PREFIX):
                 self.uncounted += 1
-            elif with_flops and (flops := detail.flops(event, name)):
+            elif with_flops and (flops := kineto.flops(event, name)):
                 self.args[event.correlation_id()] = {"flops": flops}
             elif not _survives_export(name) and event.device_type().name == "CPU":
                 self.names[event.correlation_id()] = name

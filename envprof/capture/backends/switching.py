@@ -1,73 +1,69 @@
-"""One recorder until the job has initialised its device, and another from then on."""
+"""One backend until the job has initialised its device, and another from then on."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
-from typing import TYPE_CHECKING
 
-from envprof.capture import phases
-from envprof.capture.observer import Observer
-from envprof.capture.profilers.base import Capture, Recorder
-from envprof.capture.windows import Windows
+from envprof.capture.context import ALL_PHASES, Collector, Needs, WindowContext
+from envprof.capture.steps import phases
+from envprof.capture.windows.backend import Backend, Capture
+from envprof.capture.windows.machine import Windows
 from envprof.messages import Message
 from envprof.store.records import WindowKind
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
-
-class SwitchingRecorder(Recorder):
-    def __init__(self, on_host: Recorder, on_device: Recorder, device_is_ready: Callable[[], bool]) -> None:
+class SwitchingBackend(Backend):
+    def __init__(self, on_host: Backend, on_device: Backend, device_is_ready: Callable[[], bool]) -> None:
         self._on_host, self._on_device = on_host, on_device
         self._device_is_ready = device_is_ready
         self._use(on_host)
 
-    def _use(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self.capacity_events, self.bytes_per_event = recorder.capacity_events, recorder.bytes_per_event
-        self.survives_fork = recorder.survives_fork
+    def _use(self, backend: Backend) -> None:
+        self._backend = backend
+        self.capacity_events, self.bytes_per_event = backend.capacity_events, backend.bytes_per_event
+        self.survives_fork = backend.survives_fork
 
     def start(self) -> None:
         self._use(self._on_device if self._device_is_ready() else self._on_host)
-        self._recorder.start()
+        self._backend.start()
 
     def begin_step(self, index: int | None) -> None:
-        self._recorder.begin_step(index)
+        self._backend.begin_step(index)
 
     def events(self) -> int:
-        return self._recorder.events()
+        return self._backend.events()
 
     def has_events(self) -> bool:
-        return self._recorder.has_events()
+        return self._backend.has_events()
 
     def abandon(self) -> None:
-        self._recorder.abandon()
+        self._backend.abandon()
 
     def events_in_backward(self) -> int:
-        return self._recorder.events_in_backward()
+        return self._backend.events_in_backward()
 
     def stop(self) -> None:
-        self._recorder.stop()
+        self._backend.stop()
 
     def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
-        return self._recorder.collect(metadata, limit_bytes)
+        return self._backend.collect(metadata, limit_bytes)
 
     def discard(self, *, orphaned: bool) -> None:
-        self._recorder.discard(orphaned=orphaned)
+        self._backend.discard(orphaned=orphaned)
 
 
-class ReopenWithDevice(Observer):
-    """A window that opened before the job initialised its device sees no kernels, so a new part follows.
+class ReopenWithDevice(Collector):
+    """A window that opened before the job initialised its device sees no kernels, so a new segment follows.
 
     Windows of other `kinds` are left whole, and get a message.
     """
 
-    windows_only = True
+    needs = Needs("slow_path", ALL_PHASES)
 
     def __init__(
-        self, recording: Recording, ready: Callable[[], object], kinds: Container[WindowKind]
+        self, context: WindowContext, ready: Callable[[], object], kinds: Container[WindowKind]
     ) -> None:
-        self._recording = recording
+        self._context = context
         self._ready = ready
         self._kinds = kinds
         self._waiting = False
@@ -84,23 +80,23 @@ class ReopenWithDevice(Observer):
 
     def entered(self, phase: int, subject: object) -> None:
         if self._waiting and self._ask_to_reopen():
-            self._recording.poll(phases.current.thread)
+            self._context.poll(phases.current.thread)
 
     def tick(self) -> None:
         if self._waiting:  # for a program that reaches no hook
             self._ask_to_reopen()
 
     def close(self) -> None:
-        if self._early_window and self._recording.ending and self._ready():
+        if self._early_window and self._context.ending and self._ready():
             text = (
                 f"window {self._early_window} has no kernels, because it opened before the job first used "
                 "its device. Raise schedule.skip_first to record later steps."
             )
-            self._recording.tell(Message("device-window-early", text))
+            self._context.note(Message("device-window-early", text))
 
     def _ask_to_reopen(self) -> bool:
-        windows = self._recording.windows
-        if not (isinstance(windows, Windows) and (part := windows.part) and self._ready()):
+        windows = self._context.windows
+        if not (isinstance(windows, Windows) and (segment := windows.segment) and self._ready()):
             return False
-        part.close_requested = windows.attention = True
+        segment.close_requested = windows.needs_poll = True
         return True

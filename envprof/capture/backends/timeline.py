@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from envprof.capture.compat import ranges
-from envprof.capture.observer import Observer
+from envprof.capture.context import Collector
+from envprof.messages import storable
 from envprof.originals import threads
 from envprof.store.records import WindowKind
 
-MOST_DEPTH = 64
-_MOST_NAME_CHARS = 200
+MAX_DEPTH = 64
+_MAX_NAME_CHARS = 200
 
 
 class OpenNames(threads._local):
@@ -22,7 +23,7 @@ class OpenNames(threads._local):
 
     def push(self, name: str) -> bool:
         """False beyond the depth that is followed."""
-        if fits := len(self.names) < MOST_DEPTH:
+        if fits := len(self.names) < MAX_DEPTH:
             self.names.append(name)
         return fits
 
@@ -32,7 +33,7 @@ class OpenNames(threads._local):
         return next((at for at in range(len(names) - 1, -1, -1) if names[at] == name), None)
 
 
-class Timeline(Observer):
+class Timeline(Collector):
     """Keeps the ranges nested, and inside the window, by splitting a region wherever it would not be."""
 
     def __init__(
@@ -93,5 +94,5 @@ class Timeline(Observer):
 
 def _range_name(name: str) -> str:
     """As a C string can hold it, and never to be mistaken for the range of a step."""
-    text = name[:_MOST_NAME_CHARS].encode("utf-8", "backslashreplace").decode().replace("\0", "\\0")
+    text = storable(name[:_MAX_NAME_CHARS]).replace("\0", "\\0")
     return f"region {text}" if text.startswith("ProfilerStep#") else text

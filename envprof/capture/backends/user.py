@@ -5,20 +5,16 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from envprof.capture.compat import interpreter
-from envprof.capture.observer import Observer
-from envprof.capture.phases import NAMES
+from envprof.capture.context import ALL_PHASES, Collector, Context, Needs
+from envprof.capture.runtime import interpreter
+from envprof.capture.steps.phases import NAMES
 from envprof.messages import InputError, Message
 from envprof.originals import threads
-from envprof.store import timing
+from envprof.store import snapshots
 from envprof.user_profiler import Profiler
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
-
-_MOST_SUMMARY_CHARS = 100_000
+_MAX_SUMMARY_CHARS = 100_000
 
 
 def is_named(profiler: str) -> bool:
@@ -41,12 +37,14 @@ class _Started(threads._local):
         self.names: list[str] = []
 
 
-class UserProfiler(Observer):
+class UserProfiler(Collector):
     """The class is looked up at the job's first activity: when torch is imported it may not exist yet."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._name = recording.options.profiler
+    needs = Needs("every", ALL_PHASES)
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._name = context.options.profiler
         self._profiler: Profiler | None = None
         self._sought = False
         self._started = _Started()
@@ -76,12 +74,12 @@ class UserProfiler(Observer):
 
     def close(self) -> None:
         """Asks for the summary while a message about it can still reach the log."""
-        if not self._recording.ending or self._recording.failed:
+        if not self._context.ending or self._context.failed:
             return
         text = self._call("summary")
         if isinstance(text, str):
-            kept = str.__str__(text)[:_MOST_SUMMARY_CHARS]
-            self._recording.writer.submit(lambda folder: folder.write_snapshot(timing.USER_SUMMARY, kept))
+            kept = str.__str__(text)[:_MAX_SUMMARY_CHARS]
+            self._context.write(lambda folder: folder.write_snapshot(snapshots.USER_SUMMARY, kept))
         elif text is not None:
             self._give_up(f"profiler {self._name} gave a summary of type {type(text).__name__}, not str")
 
@@ -115,7 +113,7 @@ class UserProfiler(Observer):
     def _give_up(self, problem: str) -> None:
         self._profiler = None
         text = f"{problem}; it is off. Steps and regions are still timed."
-        self._recording.tell(Message("profiler-failed", text))
+        self._context.note(Message("profiler-failed", text))
 
 
 def _describe(error: BaseException) -> str:

@@ -8,88 +8,79 @@ from __future__ import annotations
 
 import collections
 import math
-from typing import TYPE_CHECKING
 
 from envprof.capture.compat import machine
-from envprof.capture.observer import Observer
-from envprof.capture.observers.causes import procfs
-from envprof.capture.phases import BACKWARD, current
-from envprof.capture.snapshots import Snapshots
-from envprof.capture.step_sample import StepSample
+from envprof.capture.context import Collector, Context, Needs
+from envprof.capture.runtime import procfs
+from envprof.capture.steps.phases import BACKWARD, current
+from envprof.capture.steps.sample import StepSample
 from envprof.originals import time
-from envprof.store import live, steps
+from envprof.store import snapshots, steps
 from envprof.store.folder import ProcessFolder
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
-
-_MOST_WAITING_PASSES = 100_000
+_MAX_WAITING_PASSES = 100_000
 _BRIEF_NS = 2_000_000  # too short for a straggler, and so not worth a read of /proc
 _LONG_NS = 100_000_000  # beside passes this long, timing every step costs little
 _RECENT_STEPS = 4
-_MOST_WORK_RATIO = 3
+_MAX_WORK_RATIO = 3
 _COLUMNS = ["numbering", "index", "flags", "compile_ns", "backward_ns"]
 
 
-class BackwardClock(Observer):
-    picks_steps = True
+class BackwardClock(Collector):
+    needs = Needs("slow_path")
+    file = snapshots.BACKWARD
 
-    def __init__(self, recording: Recording) -> None:
-        self._identity = recording.identity
-        self._ledger = recording.ledger
-        self._device = recording.options.device
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._rows = context.rows
+        self._device = context.options.device
         self._began: tuple[int, int] | None = None  # wall time and CPU time
         self._read_ns = self._queued_ns = 0
-        self._picks, self._picks_numbering = StepSample(), self._ledger.numbering
+        self._sample, self._sample_numbering = StepSample(), self._rows.numbering
         self._is_timed = True  # the step in progress
         self._had_long_pass = False
-        # Numbering and step, then the times of `live.BackwardTime`.
+        # Numbering and step, then the times of `snapshots.BackwardTime`.
         self._passes: collections.deque[tuple[tuple[int, int], int, int]] = collections.deque(
-            maxlen=_MOST_WAITING_PASSES
+            maxlen=_MAX_WAITING_PASSES
         )
         # These two by the steps' flags.
         self._recent_work_ns: dict[int, collections.deque[int]] = collections.defaultdict(
             lambda: collections.deque(maxlen=_RECENT_STEPS)
         )
         self._totals_ns: dict[int, list[int]] = collections.defaultdict(lambda: [0, 0])  # wall, blocked
-        self._snapshots = Snapshots(live.BACKWARD, self._snapshot)
-
-    def follows(self, phase: int) -> bool:
-        is_rank = (self._identity.placement.world_size or 0) > 1
-        # A device that is in use does the waiting, and the host's clock does not see it.
-        return phase == BACKWARD and is_rank and not machine.device_ready(self._device)
 
     def step_began(self, step: int | None) -> None:
-        if step is None or not self.follows(BACKWARD):
+        is_rank = (self._context.identity.placement.world_size or 0) > 1
+        # A device that is in use does the waiting, and the host's clock does not see it.
+        follows = is_rank and not machine.device_ready(self._device)
+        if follows != bool(self.needs.phases):
+            self._context.subscribe(self, Needs("slow_path", [BACKWARD] if follows else []))
+        if step is None or not follows:
             self._is_timed = step is None
+            self._context.wake_at(self, math.inf)
             return
-        numbering = self._ledger.numbering
-        if numbering != self._picks_numbering:
-            self._picks, self._picks_numbering = StepSample(), numbering
-        self._is_timed = self._had_long_pass or self._picks.first_from(step) == step
+        if self._rows.numbering != self._sample_numbering:
+            self._sample, self._sample_numbering = StepSample(), self._rows.numbering
+        self._is_timed = self._had_long_pass or self._sample.first_from(step) == step
         self._had_long_pass = False
-
-    def next_step(self, step: int) -> float:
-        if not self.follows(BACKWARD):
-            return math.inf
-        return step + 1 if self._is_timed else self._picks.first_from(step)
+        self._context.wake_at(self, step + 1 if self._is_timed else self._sample.first_from(step))
 
     def entered(self, phase: int, subject: object) -> None:
         thread = current.thread
-        if self._is_timed and not thread.backward_depth and thread is self._ledger.thread:
+        if self._is_timed and not thread.backward_depth and thread is self._rows.thread:
             if time.perf_counter_ns() - self._read_ns > _BRIEF_NS:
                 self._read_queue()
             self._began = time.perf_counter_ns(), time.thread_time_ns()
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
         if self._began:
-            thread, ledger = current.thread, self._ledger
-            if not thread.backward_depth and thread is ledger.thread:
+            thread, rows = current.thread, self._rows
+            if not thread.backward_depth and thread is rows.thread:
                 wall_ns = time.perf_counter_ns() - self._began[0]
                 blocked_ns, self._began = max(wall_ns - (time.thread_time_ns() - self._began[1]), 0), None
                 if blocked_ns > _BRIEF_NS:
                     blocked_ns = max(blocked_ns - self._read_queue(), 0)
-                self._passes.append(((ledger.numbering, ledger.step or 0), wall_ns, blocked_ns))
+                self._passes.append(((rows.numbering, rows.step or 0), wall_ns, blocked_ns))
                 self._had_long_pass |= wall_ns > _LONG_NS
 
     def _read_queue(self) -> int:
@@ -101,8 +92,6 @@ class BackwardClock(Observer):
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         if (self._passes or self._totals_ns) and len(rows):
             self._add_steps(rows[_COLUMNS].tolist())
-        if self._totals_ns:
-            self._snapshots.save_if_due(folder, final)
 
     def _add_steps(self, rows: list[tuple[int, ...]]) -> None:
         timed = self._take_timed(up_to=rows[-1][:2])
@@ -115,7 +104,7 @@ class BackwardClock(Observer):
                 recent_ns.append(wall_ns - blocked_ns)
             elif recent_ns:
                 # Errors of either sign cancel out. The limit is for a timed step that was far from usual.
-                work_ns = min(sum(recent_ns) // len(recent_ns), _MOST_WORK_RATIO * backward_ns)
+                work_ns = min(sum(recent_ns) // len(recent_ns), _MAX_WORK_RATIO * backward_ns)
                 wall_ns, blocked_ns = backward_ns, backward_ns - work_ns
             else:
                 continue
@@ -131,8 +120,8 @@ class BackwardClock(Observer):
             timed[step] = had_wall_ns + wall_ns, had_blocked_ns + blocked_ns
         return timed
 
-    def _snapshot(self) -> list[live.BackwardTime]:
+    def snapshot(self) -> list[snapshots.BackwardTime] | None:
         return [
-            live.BackwardTime(flags, wall_ns, max(blocked_ns, 0))
+            snapshots.BackwardTime(flags, wall_ns, max(blocked_ns, 0))
             for flags, (wall_ns, blocked_ns) in self._totals_ns.items()
-        ]
+        ] or None

@@ -6,47 +6,43 @@ import collections
 import contextlib
 import sys
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from envprof.capture.compat import causes as compat
+from envprof.capture.compat import compiler, names
 from envprof.capture.compat.dynamo import unseen
-from envprof.capture.compat.interpreter import raised_by_signal_handler
-from envprof.capture.observer import Observer
-from envprof.capture.observers.causes import frames
+from envprof.capture.context import Collector, Context
+from envprof.capture.runtime import user_code
+from envprof.capture.runtime.interpreter import raised_by_signal_handler
 from envprof.originals import perf_counter_ns
-from envprof.store import causes, steps
-from envprof.store.folder import ProcessFolder
+from envprof.store import snapshots
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
-
-_MOST_RECOMPILES = 256
-_MOST_REASON_CHARS = 160
+_MAX_RECOMPILES = 256
+_MAX_REASON_CHARS = 160
 
 
-class CompilerClock(Observer):
-    skips_steps = True
+class CompileTimer(Collector):
+    file = snapshots.RECOMPILES
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._callbacks = (self._starting, self._ended)
         self._lists: tuple[list[Any], list[Any]] | None = None
         self._module: object = None
         self._started_ns: int | None = None
-        self._recompile: causes.Recompile | None = None
-        self._recompiles: collections.deque[causes.Recompile] = collections.deque(maxlen=_MOST_RECOMPILES)
+        self._recompile: snapshots.Recompile | None = None
+        self._recompiles: collections.deque[snapshots.Recompile] = collections.deque(maxlen=_MAX_RECOMPILES)
         self._failures: dict[int, int] = {}  # by the id of the code, which must not be kept alive
-        self._unsaved = False
+        self.changed = False
 
     def step_began(self, step: int | None) -> None:
         if step == 0 and self._recompiles:
             self._recompiles.clear()
-            self._unsaved = True
-        if self._module is None and (module := compat.dynamo_callbacks()):
-            self._module, self._lists = module, compat.callback_lists(module)
+            self.changed = True
+        if self._module is None and (module := compiler.dynamo_callbacks()):
+            self._module, self._lists = module, compiler.callback_lists(module)
             if self._lists is None:
                 name = "_dynamo.callback.callback_handler"
-                self._recording.tell(compat.unsupported(name, "recompilation is not seen"))
+                self._context.note(names.unsupported(name, "recompilation is not seen"))
         if self._lists and self._callbacks[0] not in self._lists[0]:  # torch.compiler.reset() clears them
             for listed, callback in zip(self._lists, self._callbacks, strict=True):
                 listed.append(callback)
@@ -59,49 +55,47 @@ class CompilerClock(Observer):
         except Exception as error:  # dynamo would pass it on to the job
             if raised_by_signal_handler(error):
                 raise
-            self._recording.fail(error)
+            self._context.fail(error)
 
     @unseen
     def _ended(self, *_: object) -> None:
         if self._started_ns is None:
             return
         duration_ns, self._started_ns = perf_counter_ns() - self._started_ns, None
-        self._recording.ledger.counters.compile_ns += duration_ns
+        self._context.rows.counters.compile_ns += duration_ns
         if self._recompile:
             self._recompile.duration_ns = duration_ns
             self._recompiles.append(self._recompile)
-            self._recompile, self._unsaved = None, True
+            self._recompile, self.changed = None, True
 
-    def _describe(self) -> causes.Recompile | None:
-        frame_id, step = compat.recompiled_frame(), self._recording.ledger.step
+    def _describe(self) -> snapshots.Recompile | None:
+        frame_id, step = compiler.recompiled_frame(), self._context.rows.step
         if frame_id is None:
             return None
         code, reason = self._newest_failure()
         if not step:
             return None
-        return causes.Recompile(
+        return snapshots.Recompile(
             step=step,
             frame_id=frame_id,
             duration_ns=0,
-            chain=frames.chain(sys._getframe()),
+            chain=user_code.chain(sys._getframe()),
             function=getattr(code, "co_name", None),
             reason=reason,
         )
 
     def _newest_failure(self) -> tuple[CodeType | None, str | None]:
-        failed, before = compat.failed_guards(), self._failures
+        failed, before = compiler.failed_guards(), self._failures
         self._failures = {id(code): len(reasons) for code, reasons in failed.items()}
         for code, reasons in reversed(failed.items()):
             if new := reasons[before.get(id(code), 0) :]:
                 # As "0/3: step == 7  # the source line", for the version that was used last.
                 reason = str(new[0]).partition(": ")[2].partition("\n")[0].partition("  #")[0]
-                return code, reason.strip()[:_MOST_REASON_CHARS] or None
+                return code, reason.strip()[:_MAX_REASON_CHARS] or None
         return None, None
 
-    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        if self._unsaved:
-            self._unsaved = False
-            folder.write_snapshot(causes.RECOMPILES, list(self._recompiles))
+    def snapshot(self) -> list[snapshots.Recompile]:
+        return list(self._recompiles)
 
     def close(self) -> None:
         for listed, callback in zip(self._lists or (), self._callbacks, strict=False):

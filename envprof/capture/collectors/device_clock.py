@@ -8,22 +8,19 @@ from __future__ import annotations
 
 import collections
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from envprof.capture.collectors.device_steps import Backlog, DeviceSteps
 from envprof.capture.compat.accelerator import Accelerator
-from envprof.capture.observer import Observer
-from envprof.capture.observers.timing.device_steps import Backlog, DeviceSteps
-from envprof.capture.phases import OWN, current
-from envprof.capture.step_sample import StepSample
+from envprof.capture.context import ALL_PHASES, Collector, Context, Needs
+from envprof.capture.steps.phases import OWN, current
+from envprof.capture.steps.sample import StepSample
 from envprof.messages import Message
 from envprof.originals import perf_counter_ns
-from envprof.store import steps, timing
+from envprof.store import snapshots, steps
 from envprof.store.folder import ProcessFolder
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
-
-MOST_EVENTS = 2048
+MAX_EVENTS = 2048
 _READ_AT_EVENTS = 256  # inside a step with this many edges
 _LONG_STEP_NS = 100_000_000  # beside steps this long, timing every one costs little
 
@@ -33,25 +30,25 @@ class _Edge(NamedTuple):
     time_ns: int  # on the host
     was_behind: bool  # the device had not yet reached the edge before this one
     phase: int  # of the time up to this edge
-    step: timing.DeviceStep | None  # to which that time belongs
+    step: snapshots.DeviceStep | None  # to which that time belongs
     completes_step: bool  # it ends a step of which no edge was left out
 
 
-class DeviceClock(Observer):
+class DeviceClock(Collector):
     """Follows the thread that steps. Another that touched an event could spoil a graph capture."""
 
-    picks_steps = True
+    needs = Needs("slow_path", ALL_PHASES)
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._ledger = recording.ledger
-        self._device = Accelerator(recording.options.device)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._rows = context.rows
+        self._device = Accelerator(context.options.device)
         self._index: int | None = None
         self._off = False
         self._sample, self._numbering = StepSample(), 0
         self._last_timed = -1
         self._step_1_ns = 0
-        self._step: timing.DeviceStep | None = None  # the step in progress, if it is timed
+        self._step: snapshots.DeviceStep | None = None  # the step in progress, if it is timed
         self._whole = False
         self._saving_ns = 0
         self._pool: list[Any] = []
@@ -61,29 +58,28 @@ class DeviceClock(Observer):
         self._finished = DeviceSteps()
 
     def entered(self, phase: int, subject: object) -> None:
-        if self._step and current.thread is self._ledger.thread:
+        if self._step and current.thread is self._rows.thread:
             self._whole &= self._edge(current.thread.phase)
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
-        if self._step and current.thread is self._ledger.thread:
+        if self._step and current.thread is self._rows.thread:
             self._whole &= self._edge(phase)
-
-    def next_step(self, step: int) -> float:
-        if self._off:
-            return math.inf
-        return step + 1 if self._step else max(self._sample.first_from(step), step + 1)
 
     def step_began(self, step: int | None) -> None:
         following = self._new_step(step) if step is not None and not self._off else None
         if self._step or following:
-            saved = self._recording.saving_ns != self._saving_ns  # envprof has worked since the last edge
+            saved = self._context.saving_ns != self._saving_ns  # envprof has worked since the last edge
             self._whole = self._edge(OWN if saved else current.thread.phase, ends_step=True)
         self._step = following
+        if self._off or step is None:
+            self._context.wake_at(self, math.inf)
+        else:
+            self._context.wake_at(self, step + 1 if following else self._sample.first_from(step))
 
-    def _new_step(self, step: int) -> timing.DeviceStep | None:
+    def _new_step(self, step: int) -> snapshots.DeviceStep | None:
         """A blank record, if this step is to be timed."""
-        if self._ledger.numbering != self._numbering or step <= self._last_timed:
-            self._sample, self._numbering, self._last_timed = StepSample(), self._ledger.numbering, step - 1
+        if self._rows.numbering != self._numbering or step <= self._last_timed:
+            self._sample, self._numbering, self._last_timed = StepSample(), self._rows.numbering, step - 1
         if step == 1:
             self._step_1_ns = perf_counter_ns()
         is_sampled = self._sample.first_from(step) == step
@@ -92,11 +88,11 @@ class DeviceClock(Observer):
         weight, self._last_timed = step - self._last_timed, step
         if self._index is None:
             self._index = next(iter(self._device.in_use()), None)
-        return None if self._index is None else timing.DeviceStep.blank(self._numbering, step, weight)
+        return None if self._index is None else snapshots.DeviceStep.blank(self._numbering, step, weight)
 
     def close(self) -> None:
         try:
-            if self._recording.ending and self._edges and not self._device.capturing():
+            if self._context.ending and self._edges and not self._device.capturing():
                 self._read()
         except RuntimeError as error:
             self._give_up(error)
@@ -105,13 +101,13 @@ class DeviceClock(Observer):
         """Whether the edge got its event."""
         if self._index is None or self._off:
             return False
-        self._saving_ns = self._recording.saving_ns
+        self._saving_ns = self._context.saving_ns
         try:
             if self._device.capturing():
                 return False
             if ends_step or len(self._edges) >= _READ_AT_EVENTS:
                 self._read()
-            if len(self._edges) >= MOST_EVENTS:
+            if len(self._edges) >= MAX_EVENTS:
                 return False
             was_behind = bool(self._edges) and not self._edges[-1].event.query()
             event = self._pool.pop() if self._pool else self._device.new_event()
@@ -151,7 +147,7 @@ class DeviceClock(Observer):
         self._edges.clear()
         cause = str(error).partition("\n")[0][:200]
         text = f"device events failed ({cause}); later steps' phases are not timed on the device."
-        self._recording.tell(Message("device-clock-off", text))
+        self._context.note(Message("device-clock-off", text))
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         self._finished.flush(folder, rows, final)

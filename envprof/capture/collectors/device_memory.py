@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from envprof.capture.compat import accelerator
-from envprof.capture.observer import Observer
+from envprof.capture.context import Collector, Context
 from envprof.messages import Message
 from envprof.originals import time
-from envprof.store import steps, timing
+from envprof.store import snapshots, steps
 from envprof.store.folder import ProcessFolder
 from envprof.summary.profiles import DeviceMemory
-
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
 _READING_INTERVAL_S = 0.02  # a reading builds a dictionary of some hundred entries
 _OUT_OF_MEMORY = "out-of-memory"
 
 
-class AllocatorWatch(Observer):
+class AllocatorWatch(Collector):
     """Reads where a step begins, so that a leak is not hidden by the activations of the moment."""
 
-    skips_steps = True
-
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._device = accelerator.Accelerator(recording.options.device)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._device = accelerator.Accelerator(context.options.device)
         self._latest: DeviceMemory | None = None
         self._written: DeviceMemory | None = None
         self._next_reading_s = 0.0
@@ -45,9 +39,9 @@ class AllocatorWatch(Observer):
         if memory is None:
             self._next_reading_s = math.inf
             text = "the job's device allocator keeps no statistics, so the device's memory is unknown."
-            self._recording.tell(Message("device-memory-unknown", text))
+            self._context.note(Message("device-memory-unknown", text))
             return
-        counters = self._recording.ledger.counters
+        counters = self._context.rows.counters
         counters.device_allocated_bytes = memory.allocated_bytes
         counters.device_reserved_bytes = memory.reserved_bytes
 
@@ -56,7 +50,7 @@ class AllocatorWatch(Observer):
             self._read()
         if self._latest != self._written:
             self._written = self._latest
-            folder.write_snapshot(timing.DEVICE_MEMORY, self._written)
+            folder.write_snapshot(snapshots.DEVICE_MEMORY, self._written)
 
     def job_failed(self, error: BaseException) -> None:
         """The traceback still holds the frames, and with them most of what was alive at the error."""
@@ -71,7 +65,7 @@ class AllocatorWatch(Observer):
             f"is in the process's folder, under {_OUT_OF_MEMORY}/" if files else f"is not saved: {problem}"
         )
         text = f"the device ran out of memory. The allocator's state {outcome}."
-        self._recording.tell(Message("device-out-of-memory", text))
-        self._recording.writer.submit(
+        self._context.note(Message("device-out-of-memory", text))
+        self._context.write(
             lambda folder: [folder.write_window_file(_OUT_OF_MEMORY, *file) for file in files.items()]
         )

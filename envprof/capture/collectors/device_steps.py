@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import random
 
-from envprof.capture.snapshots import Snapshots
-from envprof.store import steps, timing
+from envprof.capture.save_schedule import SaveSchedule
+from envprof.store import snapshots, steps
 from envprof.store.folder import ProcessFolder
 
 MAX_STEPS = 1024
@@ -34,17 +34,16 @@ class Backlog:
 class DeviceSteps:
     def __init__(self) -> None:
         # Steps that the device has finished, and the flags of those that the host has: either may be ahead.
-        self._finished: collections.deque[timing.DeviceStep] = collections.deque(maxlen=_MAX_UNMATCHED_STEPS)
-        self._flags: collections.deque[tuple[int, int, int]] = collections.deque(maxlen=_MAX_UNMATCHED_STEPS)
-        self._kept: list[timing.DeviceStep] = []
-        self._totals: dict[tuple[int, int], timing.DevicePhases] = {}
-        self._chance = random.Random(0)
-        self._snapshots = (
-            Snapshots(timing.DEVICE_STEPS, lambda: self._kept),
-            Snapshots(timing.DEVICE_PHASES, lambda: list(self._totals.values())),
+        self._finished: collections.deque[snapshots.DeviceStep] = collections.deque(
+            maxlen=_MAX_UNMATCHED_STEPS
         )
+        self._flags: collections.deque[tuple[int, int, int]] = collections.deque(maxlen=_MAX_UNMATCHED_STEPS)
+        self._kept: list[snapshots.DeviceStep] = []
+        self._totals: dict[tuple[int, int], snapshots.DevicePhases] = {}
+        self._chance = random.Random(0)
+        self._schedule = SaveSchedule()
 
-    def add(self, step: timing.DeviceStep) -> None:
+    def add(self, step: snapshots.DeviceStep) -> None:
         """On the job's thread. The rest runs on the writing thread."""
         self._finished.append(step)
 
@@ -56,14 +55,19 @@ class DeviceSteps:
                 step.flags = flags
                 self._keep(step)
             (self._flags if (numbering, index) < (step.numbering, step.index) else self._finished).popleft()
-        for snapshots in self._snapshots if self._kept else ():
-            snapshots.save_if_due(folder, final)
+        if self._kept:
+            self._schedule.run_if_due(lambda: self._save(folder), final)
 
-    def _keep(self, step: timing.DeviceStep) -> None:
-        blank = timing.DevicePhases(step.numbering, step.flags, 0, dict.fromkeys(timing.STEP_PHASES, 0))
+    def _save(self, folder: ProcessFolder) -> bool:
+        folder.write_snapshot(snapshots.DEVICE_STEPS, self._kept)
+        folder.write_snapshot(snapshots.DEVICE_PHASES, list(self._totals.values()))
+        return True
+
+    def _keep(self, step: snapshots.DeviceStep) -> None:
+        blank = snapshots.DevicePhases(step.numbering, step.flags, 0, dict.fromkeys(snapshots.STEP_PHASES, 0))
         totals = self._totals.setdefault((step.numbering, step.flags), blank)
         totals.steps += step.weight
-        for phase, time_ns in zip(timing.STEP_PHASES, step.device_ns, strict=True):
+        for phase, time_ns in zip(snapshots.STEP_PHASES, step.device_ns, strict=True):
             totals.phases_ns[phase] += time_ns * step.weight
         if len(self._kept) >= MAX_STEPS:
             self._thin()
@@ -79,7 +83,7 @@ class DeviceSteps:
                 step = self._one_of(self._kept.pop(), step)
             self._kept.append(step)
 
-    def _one_of(self, first: timing.DeviceStep, second: timing.DeviceStep) -> timing.DeviceStep:
+    def _one_of(self, first: snapshots.DeviceStep, second: snapshots.DeviceStep) -> snapshots.DeviceStep:
         """It stands for both. Always taking the first would miss what happens in every other step."""
         (chosen,) = self._chance.choices([first, second], [first.weight, second.weight])
         chosen.weight = first.weight + second.weight

@@ -11,23 +11,23 @@ import threading
 
 from msgspec.structs import replace
 
-from envprof.capture import phases, user_code
-from envprof.capture.compat.interpreter import current_frames, stack_of, uncaught_exception
-from envprof.capture.ledger import StepLedger
-from envprof.capture.observer import Observer
-from envprof.capture.observers.causes import frames
+from envprof.capture.context import Collector
+from envprof.capture.runtime import user_code
+from envprof.capture.runtime.interpreter import OWN_FOLDER, current_frames, stack_of, uncaught_exception
+from envprof.capture.steps import phases
+from envprof.capture.steps.rows import RowBuilder
 from envprof.originals import main_thread_id, time
-from envprof.store import files, live, steps
+from envprof.store import files, snapshots, steps
 from envprof.store.folder import ProcessFolder
 from envprof.store.samples import Frame
 
-LEAST_S = 10.0
+MIN_S = 10.0
 _FIRST_WATCHED_STEP = 3  # steps 0 and 1 compile and warm up, and step 2 shows what is usual
 _LONGEST_TICK_S = 1.0  # after a longer gap, the process was suspended or this thread could not run
 _REFRESH_S = 5.0
-_MOST_LOOKS = 20
-_MOST_THREADS = 64
-_MOST_DEPTH = 128
+_MAX_LOOKS = 20
+_MAX_THREADS = 64
+_MAX_DEPTH = 128
 
 
 class Silence:
@@ -52,31 +52,33 @@ class Silence:
         if step < _FIRST_WATCHED_STEP:
             return False
         usual_s = self._watched_s / (step - _FIRST_WATCHED_STEP + 1)
-        return self.length_s >= live.length_of_hang_s(usual_s, self._longest_s, LEAST_S)
+        return self.length_s >= snapshots.length_of_hang_s(usual_s, self._longest_s, MIN_S)
 
 
-class HangWatch(Observer):
-    def __init__(self, ledger: StepLedger) -> None:
-        self._ledger = ledger
+class HangWatch(Collector):
+    def __init__(self, rows: RowBuilder) -> None:
+        self._rows = rows
         self._last_s = time.monotonic()
         self._silence = Silence()
         self._ran_users_code = False
         self._looks = 0
-        self._pause: live.Pause | None = None  # replaced, never changed: the other thread may be saving it
-        self._saved: live.Pause | None = None
+        self._pause: snapshots.Pause | None = (
+            None  # replaced, never changed: the other thread may be saving it
+        )
+        self._saved: snapshots.Pause | None = None
         self._pauses = 0
 
     def tick(self) -> None:
         now_s, last_s = time.monotonic(), self._last_s
         self._last_s = now_s
-        thread, step = self._ledger.thread, self._ledger.step
+        thread, step = self._rows.thread, self._rows.step
         if thread is None or not step:
             return
         # Evaluation takes no steps, but its calls of the model show that the job gets on.
         hangs = self._silence.add(now_s - last_s, step, (step, thread.model_calls, thread.no_grad_calls))
         pause = self._pause if self._pause and not self._pause.over else None
         length_ns = int(self._silence.length_s * 1e9)
-        if not length_ns and self._looks < _MOST_LOOKS and not self._ran_users_code:
+        if not length_ns and self._looks < _MAX_LOOKS and not self._ran_users_code:
             self._looks += 1
             self._ran_users_code = _in_users_code(thread)
         if not hangs:
@@ -91,7 +93,7 @@ class HangWatch(Observer):
                 self._silence = Silence()
                 return
             self._pauses += pause is None
-            self._pause = live.Pause(
+            self._pause = snapshots.Pause(
                 step=step,
                 phase=phases.NAMES[thread.phase],
                 length_ns=length_ns,
@@ -110,34 +112,34 @@ class HangWatch(Observer):
         self._saved = pause
         if not pause.over:
             pause = replace(pause, length_ns=max(pause.length_ns, int(self._silence.length_s * 1e9)))
-        folder.write_snapshot(live.PAUSE, pause)
+        folder.write_snapshot(snapshots.PAUSE, pause)
 
 
 def _in_users_code(thread: phases.ThreadClock) -> bool:
     stack = stack_of(thread.ident) or stack_of(main_thread_id())
-    return any(frames.is_users(file) for file, _, _ in stack)
+    return any(user_code.is_users(file) for file, _, _ in stack)
 
 
-def _threads(stepping: int) -> list[live.Thread]:
+def _threads(stepping: int) -> list[snapshots.Thread]:
     # Not `threading.enumerate()`, whose lock the stuck thread may hold.
     names = {ident: thread.name for ident, thread in dict(getattr(threading, "_active", {})).items()}
     main = main_thread_id()
     every = sorted(current_frames(), key=lambda ident: (ident != stepping, ident != main))
-    found = (live.Thread(name=str(names.get(ident, ident)), frames=_stack(ident)) for ident in every)
-    return list(itertools.islice((thread for thread in found if thread.frames), _MOST_THREADS))
+    found = (snapshots.Thread(name=str(names.get(ident, ident)), frames=_stack(ident)) for ident in every)
+    return list(itertools.islice((thread for thread in found if thread.frames), _MAX_THREADS))
 
 
 def _stack(thread: int) -> list[Frame]:
     """Empty for envprof's own threads."""
     stack = [Frame(file, line or 0, function) for file, line, function in reversed(stack_of(thread))]
-    if not stack or stack[0].file.startswith(user_code.OWN_FOLDER):
+    if not stack or stack[0].file.startswith(OWN_FOLDER):
         return []
-    stack = [frame for frame in stack if not frame.file.startswith(user_code.OWN_FOLDER)]
-    del stack[_MOST_DEPTH // 2 : -_MOST_DEPTH // 2]
+    stack = [frame for frame in stack if not frame.file.startswith(OWN_FOLDER)]
+    del stack[_MAX_DEPTH // 2 : -_MAX_DEPTH // 2]
     return stack
 
 
-def _as_text(pause: live.Pause) -> bytes:
+def _as_text(pause: snapshots.Pause) -> bytes:
     lines = [f"No step for {pause.length_ns / 1e9:.0f} s, in step {pause.step}, phase {pause.phase}."]
     for thread in pause.threads:
         lines += ["", f"Thread {thread.name} (most recent call last):"]

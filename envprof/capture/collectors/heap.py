@@ -10,15 +10,15 @@ from __future__ import annotations
 import ctypes
 import sys
 
-from envprof.capture.observer import Observer
-from envprof.capture.observers.host_memory import resident_bytes
+from envprof.capture.context import Collector
+from envprof.capture.runtime.memory import resident_bytes
 from envprof.store.records import WindowKind
 
 _MAX_STRANDED_BYTES = 64 * 2**20
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
-class HeapTrimmer(Observer):
+class HeapTrimmer(Collector):
     """It acts only above the most that the job is known to need, so that it seldom slows a recorded step."""
 
     def __init__(self) -> None:

@@ -8,29 +8,28 @@ from collections.abc import Callable
 
 import torch
 
-from envprof.capture import local_ranks
 from envprof.capture.compat import accelerator, machine, names
-from envprof.capture.observer import Observer
-from envprof.capture.observers.causes import procfs
-from envprof.capture.observers.causes.cgroups import Cgroups
-from envprof.capture.pace import Pace
-from envprof.capture.snapshots import Snapshots
+from envprof.capture.context import Collector
+from envprof.capture.runtime import procfs
+from envprof.capture.runtime.cgroups import Cgroups
+from envprof.capture.steps.cadence import Cadence
+from envprof.launch import local_ranks
 from envprof.originals import os, threads, time
-from envprof.store import causes, steps, system
+from envprof.store import snapshots, steps, system
 from envprof.store.folder import ProcessFolder
 
 _READING_INTERVAL_NS = 20_000_000  # so every step that could be a stall ends with a reading
 _LONG_QUEUE_NS = 10_000_000
-_MOST_LONG_QUEUES = 1024
+_MAX_LONG_QUEUES = 1024
 _BUSY_SHARE = 0.02  # of the time since the last reading
 
 
-class MachineLoad(Observer):
-    skips_steps = True
+class MachineLoad(Collector):
+    file = snapshots.MACHINE
 
-    def __init__(self, pace: Pace, stepping: Callable[[], object]) -> None:
+    def __init__(self, cadence: Cadence, stepping: Callable[[], object]) -> None:
         """`stepping` gives the optimizer or model that ends the steps."""
-        self._pace = pace
+        self._cadence = cadence
         self._stepping = stepping
         self._device_type = "cpu"
         self._next_device_check = 1
@@ -45,7 +44,6 @@ class MachineLoad(Observer):
         self._device: object = None
         self._cgroups: Cgroups | None = None
         self._first_periods: tuple[int, int] | None = None
-        self._snapshots = Snapshots(causes.MACHINE, self._snapshot)
 
     def step_began(self, step: int | None) -> None:
         if not step:
@@ -67,24 +65,24 @@ class MachineLoad(Observer):
             self._queued_ns = (self._queued_ns or 0) + queued_ns
             self._watched_ns += now_ns - self._read_ns
             if queued_ns > _LONG_QUEUE_NS:
-                full = len(self._long_queues) >= _MOST_LONG_QUEUES
+                full = len(self._long_queues) >= _MAX_LONG_QUEUES
                 (heapq.heappushpop if full else heapq.heappush)(self._long_queues, (queued_ns, step - 1))
                 if queued_ns > _BUSY_SHARE * (now_ns - self._read_ns):
-                    self._pace.watch_waits(now_ns)
+                    self._cadence.watch_waits(now_ns)
         self._read_ns, self._last = now_ns, None if total_ns is None else (thread, total_ns)
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        if self._threads is not None:
-            self._folder = folder
-            self._snapshots.save_if_due(folder, final)
+        self._folder = folder
 
-    def _snapshot(self) -> causes.Machine:
+    def snapshot(self) -> snapshots.Machine | None:
+        if self._threads is None:
+            return None
         cgroups = self._cgroups = self._cgroups or Cgroups()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         in_group, on_machine = cgroups.memory_left_bytes(), system.memory_bytes()[1]
         left = min((found for found in (in_group, on_machine) if found is not None), default=None)
         ranks = self._local_ranks()
-        return causes.Machine(
+        return snapshots.Machine(
             cores=min(cores, cgroups.cores or cores),
             threads=self._threads,
             local_ranks=ranks,

@@ -10,18 +10,16 @@ import contextlib
 import sys
 from typing import NamedTuple
 
-from envprof.capture.observer import Observer
-from envprof.capture.observers.causes import procfs
-from envprof.capture.snapshots import Snapshots
+from envprof.capture.context import Collector
+from envprof.capture.runtime import procfs
 from envprof.originals import open, os, threads, time
-from envprof.store import noise, steps
-from envprof.store.folder import ProcessFolder
+from envprof.store import snapshots
 
-_MOST_THREADS = 1024
-_LEAST_TICKS = 10  # /proc/stat counts in hundredths of a second
+_MAX_THREADS = 1024
+_MIN_TICKS = 10  # /proc/stat counts in hundredths of a second
 _FIRST_INTERVAL_NS = 40_000_000
-_MOST_MARKS = 512  # then every other one goes, and the interval doubles
-_YARDSTICK = range(1000, 1300)
+_MAX_MARKS = 512  # then every other one goes, and the interval doubles
+_CALIBRATION_WORK = range(1000, 1300)
 
 
 class _Ticks(NamedTuple):
@@ -37,45 +35,43 @@ class _Reading(NamedTuple):
     ticks: _Ticks | None
 
 
-class MachineNoise(Observer):
-    skips_steps = True
+class MachineNoise(Collector):
+    file = snapshots.NOISE
 
     def __init__(self) -> None:
         self._first: _Reading | None = None
         self._stepping_thread = 0
-        self._marks: list[noise.Mark] = []
+        self._marks: list[snapshots.Mark] = []
         self._interval_ns = _FIRST_INTERVAL_NS
         self._due_ns = 0
-        self._snapshots = Snapshots(noise.SNAPSHOT, self._snapshot)
 
     def step_began(self, step: int | None) -> None:
         if step == 1:
             self._first, self._stepping_thread = _read(), threads.get_native_id()
             self._marks, self._interval_ns, self._due_ns = [], _FIRST_INTERVAL_NS, 0
         if step and (now_ns := time.perf_counter_ns()) >= self._due_ns:
-            if len(self._marks) > _MOST_MARKS:
+            if len(self._marks) > _MAX_MARKS:
                 self._marks, self._interval_ns = self._marks[::2], 2 * self._interval_ns
             self._due_ns = now_ns + self._interval_ns
-            self._marks.append(noise.Mark(step, procfs.run_queue_ns(self._stepping_thread), _yardstick_ns()))
+            self._marks.append(
+                snapshots.Mark(step, procfs.run_queue_ns(self._stepping_thread), _calibration_ns())
+            )
 
-    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        if self._first:
-            self._snapshots.save_if_due(folder, final)
-
-    def _snapshot(self) -> noise.Noise:
-        assert self._first
-        return _between(self._first, _read(), self._stepping_thread, self._marks.copy())
+    def snapshot(self) -> snapshots.Noise | None:
+        return self._first and _between(self._first, _read(), self._stepping_thread, self._marks.copy())
 
 
-def _yardstick_ns() -> int:
+def _calibration_ns() -> int:
     """The time for a fixed piece of work, the second time that it is done, when the caches hold it."""
-    sum(_YARDSTICK)
+    sum(_CALIBRATION_WORK)
     started_ns = time.perf_counter_ns()
-    sum(_YARDSTICK)
+    sum(_CALIBRATION_WORK)
     return time.perf_counter_ns() - started_ns
 
 
-def _between(first: _Reading, last: _Reading, stepping_thread: int, marks: list[noise.Mark]) -> noise.Noise:
+def _between(
+    first: _Reading, last: _Reading, stepping_thread: int, marks: list[snapshots.Mark]
+) -> snapshots.Noise:
     helpers_ns = sum(
         max(queued_ns - first.queued_ns.get(thread, 0), 0)
         for thread, queued_ns in last.queued_ns.items()
@@ -84,10 +80,10 @@ def _between(first: _Reading, last: _Reading, stepping_thread: int, marks: list[
     stolen = neighbours = None
     if first.ticks and last.ticks:
         spent = _Ticks(*(after - before for after, before in zip(last.ticks, first.ticks, strict=True)))
-        if spent.busy >= _LEAST_TICKS and spent.idle >= 0 and spent.stolen >= 0:
+        if spent.busy >= _MIN_TICKS and spent.idle >= 0 and spent.stolen >= 0:
             stolen = spent.stolen / (spent.busy + spent.stolen)
             neighbours = max(spent.busy - spent.own, 0) / (spent.busy + spent.idle + spent.stolen)
-    return noise.Noise(
+    return snapshots.Noise(
         watched_ns=last.time_ns - first.time_ns,
         helpers_queued_ns=helpers_ns if last.queued_ns else None,
         stolen_share=stolen,
@@ -99,7 +95,7 @@ def _between(first: _Reading, last: _Reading, stepping_thread: int, marks: list[
 def _read() -> _Reading:
     queued_ns = {}
     with contextlib.suppress(OSError):
-        for thread in map(int, os.listdir("/proc/self/task")[:_MOST_THREADS]):
+        for thread in map(int, os.listdir("/proc/self/task")[:_MAX_THREADS]):
             if (found_ns := procfs.run_queue_ns(thread)) is not None:
                 queued_ns[thread] = found_ns
     return _Reading(time.perf_counter_ns(), queued_ns, _ticks())

@@ -6,21 +6,23 @@ import weakref
 from typing import Any
 
 from envprof import units
+from envprof.capture.annotators.module_paths import class_name, walk
 from envprof.capture.compat import parallel
-from envprof.capture.observer import Observer
-from envprof.capture.observers.detail.module_paths import class_name, walk
-from envprof.capture.phases import FORWARD, OPTIMIZER
-from envprof.store import detail, steps
-from envprof.store.folder import ProcessFolder
+from envprof.capture.context import Collector, Needs
+from envprof.capture.steps.phases import FORWARD, OPTIMIZER
+from envprof.store import snapshots
 from envprof.summary.detail import DeviceMesh, Parallelism, ParameterGroup, ProcessGroup, Strategy
 
-_MOST_MODELS = 32
-_MOST_GROUPS = 256
-_MOST_SEEN = 4096
+_MAX_MODELS = 32
+_MAX_GROUPS = 256
+_MAX_SEEN = 4096
 
 
-class ParallelSurvey(Observer):
+class ParallelSurvey(Collector):
     """Looks at each model once, before its first call, when sharded parameters have not been gathered."""
+
+    needs = Needs("every", [FORWARD, OPTIMIZER])
+    file = snapshots.PARALLELISM
 
     def __init__(self) -> None:
         self._seen: dict[int, weakref.ref[Any]] = {}
@@ -30,21 +32,21 @@ class ParallelSurvey(Observer):
         self._meshes: dict[parallel.Mesh, DeviceMesh] = {}
         self._groups: dict[str, ProcessGroup] = {}
         self._group_count = 0
-        self._unsaved = True
+        self.changed = True
 
     def entered(self, phase: int, subject: object) -> None:
-        if phase not in (FORWARD, OPTIMIZER) or subject is None or self._models >= _MOST_MODELS:
+        if subject is None or self._models >= _MAX_MODELS:
             return
         if (seen := self._seen.get(id(subject))) is not None and seen() is subject:
             return
-        if len(self._seen) > _MOST_SEEN:
+        if len(self._seen) > _MAX_SEEN:
             self._seen = {key: kept for key, kept in self._seen.copy().items() if kept() is not None}
         self._seen[id(subject)] = weakref.ref(subject)
         if phase == FORWARD:
             self._survey(subject)
         elif found := parallel.optimizer_strategy(subject):
             self._strategies.append(Strategy(name=found[0], model=type(subject).__name__, settings=found[1]))
-            self._unsaved = True
+            self.changed = True
         self.tick()
 
     def _survey(self, root: object) -> None:
@@ -70,14 +72,14 @@ class ParallelSurvey(Observer):
         plain = "replicated" if strategies.keys() & {"DDP", "DataParallel"} else "whole"
         self._strategies += strategies.values()
         self._parameters += _grouped(model, layouts, plain)
-        self._unsaved = True
+        self.changed = True
 
     def step_began(self, step: int | None) -> None:
         self.tick()
 
     def tick(self) -> None:
         """Groups are noted as they appear, because the job destroys them before it ends."""
-        if (count := parallel.group_count()) == self._group_count or len(self._groups) >= _MOST_GROUPS:
+        if (count := parallel.group_count()) == self._group_count or len(self._groups) >= _MAX_GROUPS:
             return
         self._group_count = count
         for name, description, backend, ranks in parallel.groups():
@@ -88,18 +90,15 @@ class ParallelSurvey(Observer):
                 group_size=len(ranks),
                 ranks=units.spans(ranks, 16),
             )
-        self._unsaved = True
+        self.changed = True
 
-    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        if self._unsaved:
-            self._unsaved = False
-            found = Parallelism(
-                strategies=self._strategies.copy(),
-                groups=list(self._groups.values()),
-                meshes=list(self._meshes.values()),
-                parameters=self._parameters.copy(),
-            )
-            folder.write_snapshot(detail.PARALLELISM, found)
+    def snapshot(self) -> Parallelism:
+        return Parallelism(
+            strategies=self._strategies.copy(),
+            groups=list(self._groups.values()),
+            meshes=list(self._meshes.values()),
+            parameters=self._parameters.copy(),
+        )
 
 
 def _grouped(model: str, layouts: list[parallel.Layout], plain: str) -> list[ParameterGroup]:

@@ -1,4 +1,4 @@
-"""Sums the visits to phases many at a time and off the job's threads, which is far cheaper than singly."""
+"""Sums the durations to phases many at a time and off the job's threads, which is far cheaper than singly."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ import sys
 import numpy as np
 from msgspec.structs import replace
 
-from envprof.capture.phases import DATA, NAMES, NO_CALL, OWN, VISIT_SHIFT
+from envprof.capture.steps.phases import DATA, DURATION_SHIFT, NAMES, NO_CALL, OWN
 from envprof.originals import threads
-from envprof.store.timing import BINS_PER_DOUBLING, RegionTotals
+from envprof.store.snapshots import BINS_PER_DOUBLING, RegionTotals
 
 
-class PhaseVisits:
-    def __init__(self, visits: list[int]) -> None:
-        """Among the `visits`, `~step` stands where a step begins."""
-        self._visits = visits
+class PhaseDurations:
+    def __init__(self, durations: list[int]) -> None:
+        """`durations` is packed as `phases.DURATION_SHIFT` describes. `~step` marks where a step begins."""
+        self._durations = durations
         self._lock = threads.allocate_lock()
         self._step = 0
         self._totals = {
@@ -30,17 +30,17 @@ class PhaseVisits:
 
     def count(self) -> None:
         with self._lock:
-            visits = np.array(self._visits[:], np.int64)
-            del self._visits[: len(visits)]
-            beginnings = np.flatnonzero(visits < 0)
-            steps = np.append(self._step, ~visits[beginnings])
+            durations = np.array(self._durations[:], np.int64)
+            del self._durations[: len(durations)]
+            beginnings = np.flatnonzero(durations < 0)
+            steps = np.append(self._step, ~durations[beginnings])
             self._step = int(steps[-1])
             # Shares leave out step 0, and whatever came before the steps were numbered anew.
             restarts = beginnings[(steps[1:] <= 1) | (steps[:-1] == 0)]
             first, last = (found[-1] if len(found) else 0 for found in (restarts, beginnings))
             for phase, totals in self._totals.items():
-                ours = (visits >= 0) & (visits % NO_CALL == phase)
-                spent_ns = (visits >> VISIT_SHIFT) * ours
+                ours = (durations >= 0) & (durations % NO_CALL == phase)
+                spent_ns = (durations >> DURATION_SHIFT) * ours
                 totals.total_ns += int(spent_ns.sum())
                 if len(restarts):
                     totals.in_steps_ns = self._pending_ns[phase] = 0
@@ -48,7 +48,7 @@ class PhaseVisits:
                     totals.in_steps_ns += self._pending_ns[phase] + int(spent_ns[first:last].sum())
                     self._pending_ns[phase] = 0
                 self._pending_ns[phase] += int(spent_ns[last:].sum())
-                if len(calls_ns := spent_ns[ours & (visits & NO_CALL == 0)]):
+                if len(calls_ns := spent_ns[ours & (durations & NO_CALL == 0)]):
                     totals.min_ns = min(totals.min_ns, int(calls_ns.min()))
                     totals.max_ns = max(totals.max_ns, int(calls_ns.max()))
                     bins = (np.log2(np.maximum(calls_ns, 1)) * BINS_PER_DOUBLING).astype(np.int64)

@@ -8,22 +8,18 @@ import functools
 import itertools
 import statistics
 from collections.abc import Callable, Container
-from typing import TYPE_CHECKING
 
-from envprof.capture.compat import causes as compat
+from envprof.capture.collectors.loaders import LoaderUse
+from envprof.capture.collectors.worker_probes import WorkerProbes
+from envprof.capture.compat import data_loader, names
 from envprof.capture.compat.accelerator import Accelerator
-from envprof.capture.observer import Observer
-from envprof.capture.observers.causes import tracer
-from envprof.capture.observers.causes.loaders import LoaderUse
-from envprof.capture.observers.causes.workers import WorkerProbes
-from envprof.capture.phases import DATA, NAMES, OPTIMIZER, OTHER, OWN, current
+from envprof.capture.context import ALL_PHASES, Collector, Context, Needs
+from envprof.capture.runtime import line_timer
+from envprof.capture.steps.phases import DATA, NAMES, OPTIMIZER, OTHER, OWN, current
 from envprof.isolation import Unpatched
 from envprof.originals import os
-from envprof.store import causes, steps
+from envprof.store import snapshots, steps
 from envprof.store.folder import ProcessFolder
-
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
 
 # Clear of the steps after which jobs usually log or save, so that a probe does not hide a stall.
 _FIRST_CHECKS = (7, 14, 19)
@@ -31,34 +27,31 @@ _RECENT_STEPS = 5
 _LARGE_NS = 1_000_000
 _LARGE_SHARE = 0.15
 _REPEATS = 3  # a busy machine can spoil one
-_MOST_PROBES = 8
+_MAX_PROBES = 8
 _GROWTH = 2  # a phase that has grown this much is probed again
-_MOST_MEMORY_PROBES = 2
+_MAX_MEMORY_PROBES = 2
 _DEVICE_WAIT_S = 1.0
 _MEMORY_RISE_BYTES = 4_000_000  # from one check to the next, twice running
 
 
-class Prober(Observer):
-    def __init__(self, recording: Recording, loaders: LoaderUse) -> None:
-        self._recording = recording
+class Prober(Collector):
+    needs = Needs("slow_path")
+    file = snapshots.PROBES
+
+    def __init__(self, context: Context, loaders: LoaderUse) -> None:
+        self._context = context
         self._loaders = loaders
         self._pid = os.getpid()
         self._totals: collections.deque[tuple[int, ...]] = collections.deque(maxlen=_RECENT_STEPS + 1)
         self._next_check = _FIRST_CHECKS[0]
-        self._tracer: tracer.Tracer | None = None
+        self._tracer: line_timer.LineTimer | None = None
         self._usual_ns: dict[int, int] = {}
         self._traced: Container[int] = ()
         self._memory_bytes: collections.deque[int] = collections.deque(maxlen=3)
-        self._probes: list[causes.Probe] = []
+        self._probes: list[snapshots.Probe] = []
         self._workers: WorkerProbes | None = None
-        self._saved = (0, 0)
+        self._counts = (0, 0)
         loaders.before_workers, loaders.after_workers = self._prepare_workers, self._withdraw_from_workers
-
-    def follows(self, phase: int) -> bool:
-        return self._tracer is not None
-
-    def next_step(self, step: int) -> float:
-        return self._next_check - _RECENT_STEPS
 
     def entered(self, phase: int, subject: object) -> None:
         if self._tracer:
@@ -79,7 +72,7 @@ class Prober(Observer):
         if self._tracer:
             self._switch(self._tracer, current.thread.phase)
 
-    def _switch(self, running: tracer.Tracer, phase: int) -> None:
+    def _switch(self, running: line_timer.LineTimer, phase: int) -> None:
         if running.thread is current.thread:
             running.stop()
             if phase in self._traced:
@@ -97,19 +90,20 @@ class Prober(Observer):
             self._next_check = _FIRST_CHECKS[0]
         elif step >= self._next_check - _RECENT_STEPS:
             self._totals.append(tuple(current.thread.totals_ns))
-            if step >= self._next_check and not self._recording.ledger.flags & steps.RECORDED:
+            if step >= self._next_check and not self._context.rows.flags & steps.RECORDED:
                 self._next_check = next((n for n in _FIRST_CHECKS if n > step), (step * 3 // 40 + 1) * 20 + 3)
                 self._consider()
+        self._context.wake_at(self, self._next_check - _RECENT_STEPS)
 
     def _finish(self) -> None:
         running, self._tracer = self._tracer, None
         if running:
             running.stop()
-            self._recording.listen()
+            self._context.subscribe(self, Prober.needs)
             if running.error:
                 raise running.error
             usual_ns = {NAMES[phase]: ns for phase, ns in self._usual_ns.items()}
-            self._probes.append(running.result(usual_ns, self._recording.ledger.step))
+            self._probes.append(running.result(usual_ns, self._context.rows.step))
 
     def _consider(self) -> None:
         totals = list(self._totals)
@@ -127,7 +121,7 @@ class Prober(Observer):
                 self._ask_workers()
         elif usual_ns[DATA] >= least_ns:
             large.append(DATA)
-        counters = self._recording.ledger.counters
+        counters = self._context.rows.counters
         self._memory_bytes.append(counters.rss_bytes + counters.device_allocated_bytes)
         if any(self._lacks_probes(NAMES[phase], usual_ns[phase]) for phase in large):
             self._start({phase: usual_ns[phase] for phase in large})
@@ -136,15 +130,17 @@ class Prober(Observer):
 
     def _start(self, usual_ns: dict[int, int]) -> None:
         """With no phase to time, it looks through the whole step for lists that grow."""
-        if tracer.is_free():
-            self._recording.ledger.flags |= steps.PROBED
+        if line_timer.is_free():
+            self._context.rows.flags |= steps.PROBED
             self._usual_ns, self._traced = usual_ns, usual_ns or range(OWN)
-            self._tracer = tracer.Tracer(watches_lists=not usual_ns, wait_for_device=self._device_wait())
-            self._recording.listen()
+            self._tracer = line_timer.LineTimer(
+                watches_lists=not usual_ns, wait_for_device=self._device_wait()
+            )
+            self._context.subscribe(self, Needs("every", ALL_PHASES))
             self._switch(self._tracer, current.thread.phase)
 
     def _device_wait(self) -> Callable[[], bool] | None:
-        options = self._recording.options
+        options = self._context.options
         device = Accelerator(options.device)
         if options.device in ("cuda", "xpu") and options.sync_enable and (used := device.in_use()):
             return functools.partial(device.wait_for_stream, used[0], _DEVICE_WAIT_S)
@@ -153,17 +149,17 @@ class Prober(Observer):
     def _lacks_memory_probes(self) -> bool:
         rises = [after - before for before, after in itertools.pairwise(self._memory_bytes)]
         made = sum(not probe.usual_ns for probe in self._probes)
-        return len(rises) == 2 and min(rises) >= _MEMORY_RISE_BYTES and made < _MOST_MEMORY_PROBES
+        return len(rises) == 2 and min(rises) >= _MEMORY_RISE_BYTES and made < _MAX_MEMORY_PROBES
 
     def _ask_workers(self) -> None:
-        if not compat.fetchers():
+        if not data_loader.fetchers():
             effect = "the slow line in a DataLoader worker is not found"
-            self._recording.tell(compat.unsupported("utils.data._utils.fetch._MapDatasetFetcher", effect))
+            self._context.note(names.unsupported("utils.data._utils.fetch._MapDatasetFetcher", effect))
         elif self._workers:
             self._workers.ask()
 
     def _lacks_probes(self, phase: str, usual_ns: int) -> bool:
-        if len(self._probes) >= _MOST_PROBES:
+        if len(self._probes) >= _MAX_PROBES:
             return False
         earlier = [probe for probe in self._probes if phase in probe.usual_ns]
         # One that ran out of events was costly, and says the same next time.
@@ -173,10 +169,11 @@ class Prober(Observer):
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         counts = (len(self._probes), self._workers.answered() if self._workers else 0)
-        if counts != self._saved:
-            self._saved = counts
-            answers = self._workers.answers() if self._workers else []
-            folder.write_snapshot(causes.PROBES, causes.Probes(steps=self._probes.copy(), workers=answers))
+        self.changed, self._counts = counts != self._counts, counts
+
+    def snapshot(self) -> snapshots.Probes:
+        answers = self._workers.answers() if self._workers else []
+        return snapshots.Probes(steps=self._probes.copy(), workers=answers)
 
     def close(self) -> None:
         if self._tracer:

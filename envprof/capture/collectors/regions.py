@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import sys
-from typing import TYPE_CHECKING
 
-from envprof.capture.observer import Observer
-from envprof.capture.observers.timing.phase_visits import PhaseVisits
-from envprof.capture.phases import OWN, current
-from envprof.capture.snapshots import Snapshots
+from envprof.capture.collectors.phase_durations import PhaseDurations
+from envprof.capture.context import Collector, Context, Needs
+from envprof.capture.steps.phases import OWN, current
 from envprof.messages import Message
 from envprof.originals import threads, time
-from envprof.store import steps, timing
+from envprof.store import snapshots, steps
 from envprof.store.folder import ProcessFolder
-from envprof.store.timing import BINS_PER_DOUBLING
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
-
-MOST_NAMES = 1000
-MOST_NAME_CHARS = 200
+MAX_NAMES = 1000
+MAX_NAME_CHARS = 200
 FURTHER_NAMES = "(further regions)"
-_MOST_OPEN = 10_000
-_MOST_VISITS = 10_000
+_MAX_OPEN = 10_000
+_MAX_UNCOUNTED = 10_000
 
 
 class _Totals:
@@ -37,18 +30,15 @@ class _Totals:
         self.pending_ns = self.pending_step = 0
 
     def add(self, duration_ns: int, pending_ns: int, step: int) -> None:
-        self.total_ns += duration_ns
+        snapshots.add_duration(self, duration_ns)
         if step == self.pending_step:
             self.pending_ns += pending_ns
         else:
             self.in_steps_ns += self.pending_ns
             self.pending_ns, self.pending_step = pending_ns, step
-        which = int(math.log2(duration_ns or 1) * BINS_PER_DOUBLING)
-        self.bins[which] = self.bins.get(which, 0) + 1
-        self.max_ns, self.min_ns = max(self.max_ns, duration_ns), min(self.min_ns, duration_ns)
 
 
-class _Visit:
+class _OpenRegion:
     __slots__ = ("depth", "own_ns", "saving_ns", "started_ns", "thread")
 
     def __init__(self, saving_ns: int) -> None:
@@ -59,77 +49,77 @@ class _Visit:
         self.started_ns = time.perf_counter_ns()
 
 
-class Regions(Observer):
+class Regions(Collector):
     """A phase has the time in which it was the innermost phase. A region has all the time inside it."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._phases = PhaseVisits(recording.visits)
+    needs = Needs("slow_path")
+    file = snapshots.REGIONS
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._phases = PhaseDurations(context.rows.phase_durations)
         self._regions: dict[str, _Totals] = {}
-        self._open: dict[tuple[int, str], _Visit] = {}
+        self._open: dict[tuple[int, str], _OpenRegion] = {}
         self._step = 0
         # When step 1 and the latest step began, on a clock that stands still while windows are saved.
         self._first_ns = self._latest_ns = 0
-        self._snapshots = Snapshots(timing.REGIONS, self._snapshot)
-
-    def next_step(self, step: int) -> float:
-        return math.inf
 
     def _catch_up(self) -> None:
-        """With the steps that have passed unannounced. No window was saved in them."""
-        self._recording.cruising.catch_up()
-        ledger = self._recording.ledger
-        step, began = ledger.step, ledger.began
+        """Takes in the steps that passed on the fast path. No window was saved in them."""
+        rows = self._context.rows
+        rows.catch_up()
+        step, began = rows.step, rows.began
         if began and step and step > self._step > 0:
-            self._step, self._latest_ns = step, began.time_ns - self._recording.saving_ns
+            self._step, self._latest_ns = step, began.time_ns - self._context.saving_ns
 
     def tick(self) -> None:
-        if len(self._recording.visits) > _MOST_VISITS:
+        if len(self._context.rows.phase_durations) > _MAX_UNCOUNTED:
             self._phases.count()
 
     def region_entered(self, name: str) -> None:
         key = (_thread_or_task(), name)
-        if visit := self._open.get(key):
-            visit.depth += 1
+        if region := self._open.get(key):
+            region.depth += 1
             return
-        if len(self._open) >= _MOST_OPEN:  # the job enters regions that it never leaves
+        if len(self._open) >= _MAX_OPEN:  # the job enters regions that it never leaves
             self._open.clear()
-        self._open[key] = _Visit(self._recording.saving_ns)
+        self._open[key] = _OpenRegion(self._context.saving_ns)
 
     def region_left(self, name: str) -> None:
         now_ns = time.perf_counter_ns()
         key = (_thread_or_task(), name)
         if key not in self._open:  # a generator can enter on one thread and leave on another
             key = next((other for other in list(self._open) if other[1] == name), key)
-        if (visit := self._open.get(key)) is None:
+        if (region := self._open.get(key)) is None:
             return
-        visit.depth -= 1
-        if visit.depth:
+        region.depth -= 1
+        if region.depth:
             return
         self._open.pop(key, None)
         self._catch_up()
-        duration_ns = max(now_ns - visit.started_ns - (visit.thread.totals_ns[OWN] - visit.own_ns), 0)
-        started_ns = visit.started_ns - visit.saving_ns
+        duration_ns = max(now_ns - region.started_ns - (region.thread.totals_ns[OWN] - region.own_ns), 0)
+        started_ns = region.started_ns - region.saving_ns
         in_ended_steps_ns = max(self._latest_ns - max(started_ns, self._first_ns), 0)
         totals = self._regions.get(name) or self._totals_for_new(name)
         totals.in_steps_ns += min(in_ended_steps_ns, duration_ns)
         totals.add(duration_ns, max(duration_ns - max(self._latest_ns - started_ns, 0), 0), self._step)
 
     def _totals_for_new(self, name: str) -> _Totals:
-        self._recording.writer.activate()
-        name = str.__str__(name)[:MOST_NAME_CHARS]
-        if name not in self._regions and len(self._regions) >= MOST_NAMES:
+        if not self._regions:  # a process with a region gets a folder, even without steps
+            self._context.write(lambda folder: None)
+        name = str.__str__(name)[:MAX_NAME_CHARS]
+        if name not in self._regions and len(self._regions) >= MAX_NAMES:
             name = FURTHER_NAMES
             if name not in self._regions:
-                text = f"the job has over {MOST_NAMES:,} region names; later ones are counted as {name}. "
-                self._recording.tell(Message("regions-limit", text + "Keep step numbers out of names."))
+                text = f"the job has over {MAX_NAMES:,} region names; later ones are counted as {name}. "
+                self._context.note(Message("regions-limit", text + "Keep step numbers out of names."))
         return self._regions.get(name) or self._regions.setdefault(name, _Totals())
 
     def step_began(self, step: int | None) -> None:
-        self._latest_ns = time.perf_counter_ns() - self._recording.saving_ns
+        self._latest_ns = time.perf_counter_ns() - self._context.saving_ns
         step, before = step or 0, self._step
         self._step = step
-        self._recording.visits.append(~step)
+        self._context.rows.phase_durations.append(~step)
         if step <= 1 or not before:
             self._first_ns = self._latest_ns
             for totals in self._regions.copy().values():
@@ -139,28 +129,27 @@ class Regions(Observer):
         api = sys.modules.get("envprof.api.annotations")
         if getattr(getattr(api, "compiled_code", None), "called_step", False):
             text = "envprof.step() does nothing inside compiled code; call it outside the compiled function."
-            self._recording.tell(Message("step-compiled", text))
-        self._snapshots.save_if_due(folder, final)
+            self._context.note(Message("step-compiled", text))
 
-    def _snapshot(self) -> timing.Regions:
+    def snapshot(self) -> snapshots.Regions:
         self._catch_up()
         regions = [_stored(name, each, self._step) for name, each in self._regions.copy().items()]
-        return timing.Regions(
+        return snapshots.Regions(
             steps_ns=self._latest_ns - self._first_ns,
-            process_ns=time.time_ns() - self._recording.identity.started_ns - self._recording.saving_ns,
+            process_ns=time.time_ns() - self._context.identity.started_ns - self._context.saving_ns,
             totals=[totals for totals in (*self._phases.totals(), *regions) if totals.bins],
         )
 
 
-def _stored(name: str, totals: _Totals, step: int) -> timing.RegionTotals:
+def _stored(name: str, totals: _Totals, step: int) -> snapshots.RegionTotals:
     in_steps_ns = totals.in_steps_ns + (totals.pending_ns if totals.pending_step != step else 0)
-    return timing.RegionTotals(
+    return snapshots.RegionTotals(
         name, "region", totals.total_ns, in_steps_ns, totals.min_ns, totals.max_ns, totals.bins.copy()
     )
 
 
 def _thread_or_task() -> int:
-    """Tasks take turns on one thread, so their visits to a region overlap without being nested."""
+    """Tasks take turns on one thread, so their calls of a region overlap without being nested."""
     asyncio = sys.modules.get("asyncio")
     loop = asyncio and getattr(asyncio, "_get_running_loop", bool)()
     task = asyncio.current_task(loop) if asyncio and loop else None

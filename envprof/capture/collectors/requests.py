@@ -2,67 +2,62 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from envprof.capture.observer import Observer
-from envprof.store import live, steps
+from envprof.capture.context import Collector, WindowContext
+from envprof.store import requests, steps
 from envprof.store.folder import ProcessFolder
 
-if TYPE_CHECKING:
-    from envprof.capture.recording import Recording
-
-_MOST_ANSWERS = 32
+_MAX_ANSWERS = 32
 
 
-class Requests(Observer):
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+class Requests(Collector):
+    def __init__(self, context: WindowContext) -> None:
+        self._context = context
         self._seen: set[str] | None = None
-        self._answers: dict[str, live.Answer] = {}
+        self._answers: dict[str, requests.Answer] = {}
         self._windows: set[str] = set()
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         if final:
             return
-        names = live.request_names(folder.run)
+        names = requests.request_names(folder.run)
         if self._seen is None:  # these were meant for an earlier attempt
             self._seen = names
         for name in sorted(names - self._seen):
             self._seen.add(name)
-            if request := live.read_request(folder.run, name):
-                self._answers = dict([*self._answers.items(), (name, self._answer(request))][-_MOST_ANSWERS:])
-                folder.write_snapshot(live.ANSWERS, self._answers)
+            if request := requests.read_request(folder.run, name):
+                self._answers = dict([*self._answers.items(), (name, self._answer(request))][-_MAX_ANSWERS:])
+                folder.write_snapshot(requests.ANSWERS, self._answers)
 
-    def _answer(self, request: live.Request) -> live.Answer:
-        recording = self._recording
-        if not recording.options.records_rank(recording.identity.placement.rank or 0):
-            return live.Answer()
+    def _answer(self, request: requests.Request) -> requests.Answer:
+        context = self._context
+        if not context.options.records_rank(context.identity.placement.rank or 0):
+            return requests.Answer()
         if refusal := self._refusal():
-            return live.Answer(refusal=refusal)
-        first_step, name = request.first_step, f"{live.ON_DEMAND}{request.first_step}"
+            return requests.Answer(refusal=refusal)
+        first_step, name = request.first_step, f"{requests.ON_DEMAND}{request.first_step}"
         while name in self._windows:
             name += "-again"
         self._windows.add(name)
-        step = recording.ledger.step or 0
+        step = context.rows.step or 0
         # Far behind, it does not keep step with the others, and might never get there.
         if not step < first_step <= step + 2 * request.lead_steps + 10:
             first_step = step + 1
-        recording.plan.add(name, first_step, request.steps)
-        return live.Answer(window=name, first_step=first_step)
+        context.plan.add(name, first_step, request.steps)
+        return requests.Answer(window=name, first_step=first_step)
 
     def _refusal(self) -> str | None:
-        recording = self._recording
-        windows = recording.windows
-        if recording.failed:
+        context = self._context
+        windows = context.windows
+        if context.failed:
             return "profiling was switched off after an error"
         if windows is None:
-            if not recording.options.op_time:
+            if not context.options.op_time:
                 return "op_time is false"
-            return f"profiler {recording.options.profiler} has no windows"
+            return f"profiler {context.options.profiler} has no windows"
         if windows.off:
             return "its windows have stopped (`envprof report` says why)"
         if windows.paused:
             return "an envprof.profile() block is recording"
-        if recording.plan.records_everything:
+        if context.plan.records_everything:
             return "it records every step already, as schedule.enable_schedule is false"
         return None

@@ -9,20 +9,20 @@ from types import CodeType
 
 import numpy as np
 
-from envprof.capture import phases, user_code
-from envprof.capture.compat.interpreter import current_frames, stack_of
-from envprof.capture.ledger import StepLedger
-from envprof.capture.observer import Observer
-from envprof.capture.snapshots import Snapshots
+from envprof.capture.context import Collector
+from envprof.capture.runtime import user_code
+from envprof.capture.runtime.interpreter import OWN_FOLDER, current_frames, stack_of
+from envprof.capture.steps import phases
+from envprof.capture.steps.rows import RowBuilder
 from envprof.originals import main_thread_id, time
 from envprof.store import samples, steps
 from envprof.store.folder import ProcessFolder
 
-MOST_STACKS = 10_000
-_MOST_DEPTH = 128
+MAX_STACKS = 10_000
+_MAX_DEPTH = 128
 _SLOW_FACTOR = 2
 _RECENT_STEPS = 256
-_MOST_SLOW_STEPS = 256
+_MAX_SLOW_STEPS = 256
 _STACKS_PER_SLOW_STEP = 6
 _LONG_STEP_NS = 20_000_000
 _LONG_PAUSE_NS = 5_000_000
@@ -32,9 +32,11 @@ _Step = tuple[int, int]  # numbering, index
 _Times = dict[tuple[int, int], list[int]]  # stack, phase -> samples, nanoseconds
 
 
-class Sampler(Observer):
-    def __init__(self, ledger: StepLedger) -> None:
-        self._ledger = ledger
+class Sampler(Collector):
+    file = samples.SNAPSHOT
+
+    def __init__(self, rows: RowBuilder) -> None:
+        self._rows = rows
         self._first_thread = phases.current.thread
         self._main_ident = main_thread_id()
         self._last_ns = time.perf_counter_ns()
@@ -45,7 +47,6 @@ class Sampler(Observer):
         self._by_step: dict[_Step, _Times] = {}
         self._by_kind: dict[samples.StepKind, _Times] = {}
         self._recent_ns = np.empty(0, np.int64)
-        self._snapshots = Snapshots(samples.SNAPSHOT, self._snapshot)
         self._numbering = 0
         self._slow_steps: list[tuple[int, int, list[samples.StackTime]]] = []  # a heap by duration
         self._gc_ns = 0
@@ -53,24 +54,24 @@ class Sampler(Observer):
         self._collect_calls: list[int] = []
 
     def tick(self) -> None:
-        ledger = self._ledger
+        rows = self._rows
         now_ns = time.perf_counter_ns()
         elapsed_ns, self._last_ns = now_ns - self._last_ns, now_ns
-        thread = ledger.thread or self._first_thread
+        thread = rows.thread or self._first_thread
         # Saving a window holds the GIL, and that time is not the job's.
         own_ns = thread.totals_ns[phases.OWN]
         elapsed_ns, self._own_ns = elapsed_ns - abs(own_ns - self._own_ns), own_ns
-        gc_ns = ledger.counters.gc_ns
+        gc_ns = rows.counters.gc_ns
         paused_ns, self._gc_ns = gc_ns - self._gc_ns, gc_ns
         # A collection holds the GIL, so a long one has just ended, unless samples are far apart.
-        collected = paused_ns > _LONG_PAUSE_NS and bool(ledger.step)
+        collected = paused_ns > _LONG_PAUSE_NS and bool(rows.step)
         position = _position(thread.ident) if collected else None
         places = stack_of(thread.ident) or stack_of(self._main_ident or 0)
         if not places or thread.phase == phases.OWN or elapsed_ns <= 0:
             return
         # The wait for the GIL can be long, so each sample stands for the time since the one before.
         stack = self._stack_id(places)
-        self._taken.append(((ledger.numbering, ledger.step or 0), stack, thread.phase, elapsed_ns))
+        self._taken.append(((rows.numbering, rows.step or 0), stack, thread.phase, elapsed_ns))
         if collected:
             if position and stack not in self._collect_calls and _called_collect(*position):
                 self._collect_calls.append(stack)
@@ -79,17 +80,17 @@ class Sampler(Observer):
 
     def _stack_id(self, places: list[tuple[str, int | None, str]]) -> int:
         known, stack = self._frames, []
-        full = len(self._stacks) >= MOST_STACKS
+        full = len(self._stacks) >= MAX_STACKS
         for file, line, function in places:
             key = (file, line or 0, function)
             index = known.get(key)
-            if index is None and not key[0].startswith(user_code.OWN_FOLDER):
+            if index is None and not key[0].startswith(OWN_FOLDER):
                 if full:
                     return 0
                 index = known[key] = len(known)
             if index is not None:
                 stack.append(index)
-        del stack[_MOST_DEPTH // 2 : -_MOST_DEPTH // 2]
+        del stack[_MAX_DEPTH // 2 : -_MAX_DEPTH // 2]
         outermost_first = tuple(reversed(stack))
         if full:
             return self._stacks.get(outermost_first, 0)
@@ -101,7 +102,6 @@ class Sampler(Observer):
             _add(self._by_step.setdefault(step, {}), (stack, phase), 1, elapsed_ns)
         if len(rows):
             self._file_ended_steps(rows)
-        self._snapshots.save_if_due(folder, final)
 
     def _file_ended_steps(self, rows: steps.Rows) -> None:
         ordinary_ns = rows["duration_ns"][rows["flags"] == 0]
@@ -128,10 +128,10 @@ class Sampler(Observer):
     def _keep_slow_step(self, step: int, duration_ns: int, times: _Times) -> None:
         main = sorted(_stack_times("slow", times), key=lambda found: -found.time_ns)[:_STACKS_PER_SLOW_STEP]
         heapq.heappush(self._slow_steps, (duration_ns, step, main))
-        if len(self._slow_steps) > _MOST_SLOW_STEPS:
+        if len(self._slow_steps) > _MAX_SLOW_STEPS:
             heapq.heappop(self._slow_steps)
 
-    def _snapshot(self) -> samples.Samples:
+    def snapshot(self) -> samples.Samples:
         groups = list(self._by_kind.items())
         groups += [("open" if index else "startup", times) for (_, index), times in self._by_step.items()]
         collecting, collect_calls = list(self._collecting.copy().items()), self._collect_calls.copy()

@@ -11,14 +11,14 @@ from typing import Any
 import msgspec
 import torch
 
-from envprof.capture.compat import causes as compat
-from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture.compat import data_loader
 from envprof.capture.compat.dynamo import unseen
 from envprof.capture.compat.patches import Patches
-from envprof.capture.observers.causes import procfs, tracer
-from envprof.capture.phases import DATA
+from envprof.capture.hooks import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture.runtime import line_timer, procfs
+from envprof.capture.steps.phases import DATA
 from envprof.originals import time
-from envprof.store import causes
+from envprof.store import snapshots
 
 _SLOTS = 3
 _SLOT_BYTES = 1 << 17
@@ -40,7 +40,7 @@ def serve_if_this_becomes_a_worker() -> None:
         if arena := _inherited_settings().pop(_SETTING, None):
             WorkerProbes(arena).serve()
 
-    if kinds := compat.dataset_kinds():
+    if kinds := data_loader.dataset_kinds():
         Patches().wrap(
             kinds, "create_fetcher", lambda call: staticmethod(wrappers.around(call, before=serve))
         )
@@ -75,12 +75,12 @@ class WorkerProbes:
     def answered(self) -> int:
         return len(self._slots(_ANSWERED))
 
-    def answers(self) -> list[causes.Probe]:
+    def answers(self) -> list[snapshots.Probe]:
         found = []
         for start in self._slots(_ANSWERED):
             text = self._shared[start + 1 : start + _SLOT_BYTES].partition(b"\0")[0]
             with contextlib.suppress(msgspec.DecodeError):  # two loaders' workers wrote at once
-                found.append(msgspec.json.decode(text, type=causes.Probe))
+                found.append(msgspec.json.decode(text, type=snapshots.Probe))
         return found
 
     def _slots(self, state: int) -> list[int]:
@@ -90,19 +90,19 @@ class WorkerProbes:
 
     def serve(self) -> None:
         self.withdraw()
-        for fetcher in compat.fetchers():
+        for fetcher in data_loader.fetchers():
             fetcher.fetch = wrappers.phase(fetcher.fetch, DATA, self._fetching, self._fetched)
 
     @unseen
-    def _fetching(self, phase: int, fetcher: object) -> tracer.Tracer | None:
+    def _fetching(self, phase: int, fetcher: object) -> line_timer.LineTimer | None:
         if not self._slots(_ASKED) or getattr(torch.utils.data.get_worker_info(), "id", None) != 0:
             return None
-        fetch, self._clocks_ns = tracer.Tracer(), _clocks_ns()
+        fetch, self._clocks_ns = line_timer.LineTimer(), _clocks_ns()
         fetch.start(phase, outer=sys._getframe(2))  # the frames above the wrapper are the parent's
         return fetch
 
     @unseen
-    def _fetched(self, fetch: tracer.Tracer, returned: bool) -> None:
+    def _fetched(self, fetch: line_timer.LineTimer, returned: bool) -> None:
         fetch.stop()
         probe = fetch.result({})
         unqueued_ns, cpu_ns = (now - then for now, then in zip(_clocks_ns(), self._clocks_ns, strict=True))

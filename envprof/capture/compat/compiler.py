@@ -1,8 +1,7 @@
-"""What the evidence for findings needs of torch's private names, and of the interpreter."""
+"""What envprof needs of torch.compile's private names."""
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from types import CodeType
 from typing import Any
@@ -10,18 +9,10 @@ from typing import Any
 import torch
 
 from envprof.capture.compat import names
-from envprof.messages import Message
 from envprof.originals import os
 
 # A frame of this file on the stack means that compiled code may be running.
 COMPILED_CALL_FILE = os.path.join(os.path.dirname(torch.__file__), "_dynamo", "eval_frame.py")
-
-
-def unsupported(name: str, effect: str) -> Message:
-    return Message(
-        "torch-unsupported",
-        f"torch {torch.__version__} has no torch.{name}, so {effect}. Try a newer envprof.",
-    )
 
 
 def dynamo_callbacks() -> object | None:
@@ -49,29 +40,13 @@ def failed_guards() -> dict[CodeType, list[Any]]:
     return dict(getattr(sys.modules.get("torch._dynamo.utils"), "guard_failures", {}))
 
 
-def tensor_facts(tensor: torch.Tensor) -> tuple[int, bool, bool]:
-    """The bytes that it keeps alive, whether on the host, and whether it holds a graph. No mode sees this."""
-    if unseen_by_modes := names.find("_C.DisableTorchFunction"):
-        with unseen_by_modes(), contextlib.suppress(RuntimeError):  # as for a sparse one, with no storage
-            return tensor.untyped_storage().nbytes(), tensor.is_cpu, tensor.grad_fn is not None
-    return 0, True, False
-
-
-def dataset_of(loader_iterator: object) -> object | None:
-    return getattr(loader_iterator, "_dataset", None)
-
-
-def dataset_kinds() -> Any:
-    """The class whose `create_fetcher` a DataLoader worker calls as it starts."""
-    return (
-        names.find("utils.data._DatasetKind")
-        if names.find("utils.data._DatasetKind.create_fetcher")
-        else None
-    )
-
-
-def fetchers() -> list[Any]:
-    """The classes whose `fetch` makes one batch in a DataLoader worker. Empty if torch has moved them."""
-    kinds = ("_MapDatasetFetcher", "_IterableDatasetFetcher")
-    found = [names.find(f"utils.data._utils.fetch.{kind}") for kind in kinds]
-    return found if all(hasattr(kind, "fetch") for kind in found) else []
+def compilations() -> dict[int, int] | None:
+    """The latest compilations: duration by start, in ns since 1970. None if torch no longer tells."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    if utils is None or getattr(utils.__spec__, "_initializing", False):
+        return {}
+    try:
+        spans = [(found.start_time_us, found.end_time_us) for found in utils.get_compilation_metrics()]
+    except AttributeError:
+        return None
+    return {start_us * 1000: (end_us - start_us) * 1000 for start_us, end_us in spans if start_us and end_us}

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import names
+from envprof.capture.compat import kineto, names
 from envprof.originals import os
 
 _autograd: Any = names.find("_C._autograd")
@@ -206,3 +206,19 @@ class Session:
         """Stops after another profiler has taken Kineto over. A plain stop would be a segfault."""
         _autograd._prepare_profiler(*self._arguments)
         _autograd._disable_profiler()
+
+
+class RangesOnlySession(kineto.Session):
+    """Records steps, `record_function` ranges and device work, but no operators."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._enable_arguments = ({torch._C._profiler.RecordScope.USER_SCOPE},)
+
+
+def flops(event: Any, name: str) -> int:
+    """torch's count, or 0. Asked about a convolution that it cannot count, torch would print a warning."""
+    if name == "aten::conv2d" and (len(event.shapes()[0]) != 4 or event.dtypes()[4] != "ScalarList"):
+        return 0
+    count: int = event.flops()
+    return count

@@ -89,3 +89,10 @@ def missing() -> list[Message]:
         for feature, (_, effect) in _FEATURES.items()
         if (absent := _absent(feature))
     ]
+
+
+def unsupported(name: str, effect: str) -> Message:
+    return Message(
+        "torch-unsupported",
+        f"torch {torch.__version__} has no torch.{name}, so {effect}. Try a newer envprof.",
+    )

@@ -55,7 +55,7 @@ def groups() -> list[Group]:
 
 
 def recent_collectives() -> list[Issued]:
-    """gloo's, with the group that its trace events lack. Empty before torch 2.8, or with the recorder off."""
+    """gloo's, with the group that its trace events lack. Empty before torch 2.8, or with the backend off."""
     dump = names.find("_C._distributed_c10d._dump_fr_trace_json")
     if dump is None or not group_count():
         return []

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import names
+from envprof.capture.compat import names, ranges
 from envprof.capture.compat.dynamo import skipped
 from envprof.capture.compat.patches import Patches
 from envprof.originals import os, threads
@@ -100,3 +100,26 @@ def native_range_holder() -> int | None:
 
 def on_stack(holder: object) -> bool:
     return any(id(frame) == holder and not frame.f_trace_lines for frame in _stack())
+
+
+_FastRange: Any = names.find("_C._profiler._RecordFunctionFast")
+
+
+def range_functions(*, operators_recorded: bool) -> tuple[Callable[[str], Any], Callable[[Any], object]]:
+    """How to open and close a range of ours.
+
+    One that passes for an operator is cheaper, and a device's copy of the job's own ranges stays whole.
+    """
+    if _FastRange is None or not operators_recorded:
+        return ranges.open_range, ranges.close_range
+    return _open_fast, _close_fast
+
+
+def _open_fast(name: str) -> Any:
+    opened = _FastRange(name)
+    opened.__enter__()
+    return opened
+
+
+def _close_fast(opened: Any) -> None:
+    opened.__exit__(None, None, None)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import causes, names
+from envprof.capture.compat import compiler, names
 from envprof.capture.compat.dynamo import skipped, unseen
 from envprof.capture.compat.patches import Patches
 from envprof.originals import threads
@@ -56,7 +56,7 @@ class Shield:
         self._modes = max(self._modes + change, 0)
         was_compiling, self._compiling = self._compiling, _compile_context() is not None
         if self._compiling and not was_compiling:
-            lists = causes.callback_lists(causes.dynamo_callbacks())
+            lists = compiler.callback_lists(compiler.dynamo_callbacks())
             self._end_callbacks = lists[1] if lists else []
             if self._compiled not in self._end_callbacks:
                 self._end_callbacks.append(self._compiled)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from envprof import originals
 from envprof.capture.compat.patches import Patches
-from envprof.capture.compat.wrappers_like_importlib_bootstrap import Function, around
+from envprof.capture.hooks.wrappers_like_importlib_bootstrap import Function, around
 
 
 def install(before_exec: Callable[[], None], before_exit: Callable[[], None]) -> None:
@@ -21,6 +22,19 @@ def install(before_exec: Callable[[], None], before_exit: Callable[[], None]) ->
     for name in ("execv", "execve"):  # the other spellings call these
         patches.wrap(os, name, functools.partial(_announcing, if_it_can_run))
     patches.wrap(os, "_exit", functools.partial(_announcing, lambda status: before_exit()))
+
+
+def after_each_ray_task(callback: Callable[[], None]) -> None:
+    """Ray kills its workers when a job ends, so the end of a task is the last safe moment."""
+    worker = getattr(sys.modules.get("ray._private.worker"), "Worker", None)
+    if original := getattr(worker, "record_task_log_end", None):
+
+        @functools.wraps(original)
+        def task_ended(*args: Any, **kwargs: Any) -> Any:
+            callback()
+            return original(*args, **kwargs)
+
+        Patches().set(worker, "record_task_log_end", task_ended)
 
 
 def _announcing(callback: Function, call: Function) -> Function:

@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import cupti, dynamo, kineto, names, pickling, pydantic_classes
-from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture.compat import cupti, dynamo, kineto, names, pydantic_classes
 from envprof.capture.compat.patches import Patches
-from envprof.capture.phases import BACKWARD, DATA, FORWARD
+from envprof.capture.hooks import pickling
+from envprof.capture.hooks import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture.steps.phases import BACKWARD, DATA, FORWARD
 
 Wrap = Callable[[wrappers.Function], wrappers.Function]
 
@@ -48,7 +49,12 @@ class Hooks:
         return call
 
 
+installed: Hooks | None = None
+
+
 def install(hooks: Hooks) -> Patches:
+    global installed
+    installed = hooks
     patches = Patches()
     pydantic_classes.make_inspectable(patches)
     if not names.has("dynamo"):

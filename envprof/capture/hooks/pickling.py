@@ -7,7 +7,7 @@ import functools
 import types
 from typing import Any
 
-from envprof.capture.compat.wrappers_like_importlib_bootstrap import Function, forwarding
+from envprof.capture.hooks.wrappers_like_importlib_bootstrap import Function, forwarding
 
 
 class _Link:

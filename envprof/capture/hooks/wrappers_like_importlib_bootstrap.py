@@ -5,7 +5,7 @@ their names, so a warning's `stacklevel` still lands on the line that it would w
 For the same reason each wrapper takes itself out of a passing traceback (Python 3.11 and later).
 
 While dynamo traces a wrapper, the wrapper must read no state, or the state becomes a guard.
-The short way (see `cruise`) is written out here, since each further call would cost a step microseconds.
+The fast path (see `fast_path`) is written out here, since each further call would cost a step microseconds.
 """
 
 from __future__ import annotations
@@ -19,9 +19,9 @@ from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from envprof.capture.compat.dynamo import skipped
-from envprof.capture.cpu_clocks import READING_GAP_NS, UNREAD
-from envprof.capture.cruise import BEFORE_CLOSURE, FETCH
-from envprof.capture.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, is_main, main
+from envprof.capture.steps.cpu_clocks import READING_GAP_NS, UNREAD
+from envprof.capture.steps.event_log import BEFORE_CLOSURE, FETCH
+from envprof.capture.steps.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, is_main, main
 from envprof.originals import perf_counter_ns, process_time_ns, thread_time_ns
 
 Enter = Callable[[int, object], object]
@@ -51,43 +51,43 @@ def phase(call: Function, which: int, enter: Enter, leave: Leave) -> Function:
         if is_dynamo_compiling():
             return call(*args, **kwargs)
         thread = main if is_main() else current.thread
-        token = taken = None
+        token = fast = None
         try:
             if is_module and thread.skip_modules:
                 return call(*args, **kwargs) if kwargs else call(*args)  # passing none on still copies them
-            cruise, previous = thread.cruise, thread.phase
+            log, previous = thread.event_log, thread.phase
             if (
-                cruise is not None
+                log is not None
                 and args
                 and compiled_step.optimizer is None
                 and (not previous or previous == OPTIMIZER)  # a closure is ordinary
-                and (not is_fetch or (source := cruise.sources.get(id(args[0]), -1)) >= 0)
+                and (not is_fetch or (source := log.sources.get(id(args[0]), -1)) >= 0)
             ):
                 if is_fetch:
-                    cruise.tape += (FETCH, source, 0)
+                    log.entries += (FETCH, source, 0)
                 elif is_module and not is_grad_enabled():
                     thread.no_grad_calls += 1
                 began_ns = perf_counter_ns()
                 if previous:
-                    cruise.tape += (BEFORE_CLOSURE, thread.since_ns, began_ns)
-                taken, thread.phase, thread.since_ns, thread.skip_modules = cruise, which, began_ns, True
-            elif cruise is None or previous != which or is_module:  # else it is part of the outer call
+                    log.entries += (BEFORE_CLOSURE, thread.since_ns, began_ns)
+                fast, thread.phase, thread.since_ns, thread.skip_modules = log, which, began_ns, True
+            elif log is None or previous != which or is_module:  # else it is part of the outer call
                 token = enter(which, args[0] if args else None)
             result = call(*args, **kwargs) if kwargs else call(*args)
-            if taken is not None:
+            if fast is not None:
                 ended_ns = perf_counter_ns()
-                if thread.cruise is taken:
-                    taken.tape += (which, began_ns, ended_ns)
+                if thread.event_log is fast:
+                    fast.entries += (which, began_ns, ended_ns)
                     thread.worked = True
                     thread.phase, thread.since_ns, thread.skip_modules = previous, ended_ns, False
                     return result
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            if token or (taken and thread.phase == which):
-                leave(token or (thread, which, previous, taken, args[0], ()), False)
+            if token or (fast and thread.phase == which):
+                leave(token or (thread, which, previous, fast, args[0], ()), False)
             raise
-        if token or taken:
-            leave(token or (thread, which, previous, taken, args[0], ()), True)
+        if token or fast:
+            leave(token or (thread, which, previous, fast, args[0], ()), True)
         return result
 
     return call_phase
@@ -104,60 +104,60 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
                 compiled_step.optimizer = weakref.ref(args[0])
             return call(*args, **kwargs)
         thread = main if is_main() else current.thread
-        token = taken = None
+        token = fast = None
         try:
-            cruise = thread.cruise
-            if cruise and not (thread.phase or subject) and args and compiled_step.optimizer is None:
+            log = thread.event_log
+            if log and not (thread.phase or subject) and args and compiled_step.optimizer is None:
                 thread.since_ns = perf_counter_ns()
-                taken, thread.phase, thread.optimizer_depth = cruise, OPTIMIZER, 1
-            elif cruise is None or thread.phase != OPTIMIZER:  # else it is part of the outer call
+                fast, thread.phase, thread.optimizer_depth = log, OPTIMIZER, 1
+            elif log is None or thread.phase != OPTIMIZER:  # else it is part of the outer call
                 token = enter(OPTIMIZER, subject() if subject else args[0] if args else None)
             result = call(*args, **kwargs) if kwargs else call(*args)
-            if taken is not None:
-                now_ns, ledger, lead = perf_counter_ns(), taken.ledger, taken.lead()
-                step = (ledger.step or 0) + 1
-                if args[0] is lead:
-                    challenger, is_ordinary = (
+            if fast is not None:
+                now_ns, position, primary = perf_counter_ns(), fast.position, fast.primary()
+                step = (position.step or 0) + 1
+                if args[0] is primary:
+                    other, is_ordinary = (
                         0,
-                        step < taken.until_step and thread.worked == taken.joins_repeats,
+                        step < fast.until_step and thread.worked == fast.worked,
                     )
                 else:
-                    challenger = id(args[0])
-                    is_ordinary = lead is not None and taken.challenged_in.get(challenger) != step
-                if now_ns < taken.long_at_ns and now_ns < taken.cpu_due_ns:
+                    other = id(args[0])
+                    is_ordinary = primary is not None and fast.stepped_in.get(other) != step
+                if now_ns < fast.long_at_ns and now_ns < fast.cpu_due_ns:
                     cpu_ns = all_cpu_ns = UNREAD
                 else:
                     cpu_ns, all_cpu_ns = thread_time_ns(), process_time_ns()
-                    if not challenger:
-                        taken.cpu_due_ns = now_ns + READING_GAP_NS
-                        is_ordinary &= now_ns < taken.until_ns and now_ns - cpu_ns < taken.until_off_core_ns
-                # No call follows, so no other thread runs until this is on the tape.
-                if is_ordinary and thread.cruise is taken and compiled_step.optimizer is None:
-                    counters = ledger.counters
-                    taken.tape += (
+                    if not other:
+                        fast.cpu_due_ns = now_ns + READING_GAP_NS
+                        is_ordinary &= now_ns < fast.until_ns and now_ns - cpu_ns < fast.until_off_core_ns
+                # No call follows, so no other thread runs until this is in the log.
+                if is_ordinary and thread.event_log is fast and compiled_step.optimizer is None:
+                    counters = position.counters
+                    fast.entries += (
                         OPTIMIZER,
                         thread.since_ns,
                         now_ns,
-                        challenger,
+                        other,
                         thread.no_grad_calls,
                         cpu_ns,
                         all_cpu_ns,
                         counters.gc_ns,
                         counters.compile_ns,
                     )
-                    if challenger:
-                        taken.challenged_in[challenger] = step
+                    if other:
+                        fast.stepped_in[other] = step
                     else:
-                        ledger.step, taken.long_at_ns, thread.worked = step, now_ns + taken.short_ns, False
+                        position.step, fast.long_at_ns, thread.worked = step, now_ns + fast.short_ns, False
                     thread.phase, thread.optimizer_depth = OTHER, 0
                     return result
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-            if token or (taken and thread.phase == OPTIMIZER):
-                leave(token or (thread, OPTIMIZER, OTHER, taken, args[0], ()), False)
+            if token or (fast and thread.phase == OPTIMIZER):
+                leave(token or (thread, OPTIMIZER, OTHER, fast, args[0], ()), False)
             raise
-        if token or taken:
-            leave(token or (thread, OPTIMIZER, OTHER, taken, args[0], ()), True)
+        if token or fast:
+            leave(token or (thread, OPTIMIZER, OTHER, fast, args[0], ()), True)
         return result
 
     return call_step

@@ -14,9 +14,9 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from envprof.capture.compat.dynamo import unseen
-from envprof.capture.user_code import OWN_FOLDER
-from envprof.originals import main_thread_id, threads
+from envprof.originals import main_thread_id, os, threads
 
+OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _T = TypeVar("_T")
 
 _place = operator.attrgetter("f_code.co_filename", "f_lineno", "f_code.co_name")

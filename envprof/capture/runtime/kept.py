@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from envprof.capture.compat import causes as compat
+from envprof.capture.compat import objects
 
 _ADDING = ("append", "extend")
-_MOST_DEPTH = 3
-_MOST_PARTS = 8
+_MAX_DEPTH = 3
+_MAX_PARTS = 8
 
 
 class Size(NamedTuple):
@@ -33,14 +33,14 @@ def size(value: Any, depth: int = 0) -> Size:
     """A large container is judged by its first few parts, and an object of an unknown class counts as 0."""
     kind = type(value)
     if kind is torch.Tensor:
-        size_bytes, on_host, has_graph = compat.tensor_facts(value)
+        size_bytes, on_host, has_graph = objects.tensor_facts(value)
         return Size(size_bytes * on_host, size_bytes * (not on_host), has_graph)
     if kind is np.ndarray:
         return Size(value.nbytes)
     if kind in (str, bytes, float):
         return Size(sys.getsizeof(value))
-    if kind not in (list, tuple, dict) or not value or depth >= _MOST_DEPTH:
+    if kind not in (list, tuple, dict) or not value or depth >= _MAX_DEPTH:
         return Size()
-    parts = (list(value.values()) if kind is dict else value)[:_MOST_PARTS]
+    parts = (list(value.values()) if kind is dict else value)[:_MAX_PARTS]
     sizes = [size(part, depth + 1) for part in parts]
     return Size(*(sum(column) * len(value) / len(parts) for column in zip(*sizes, strict=True)))

@@ -14,18 +14,24 @@ from typing import Any
 
 import torch
 
-from envprof.capture import phases, user_code
-from envprof.capture.compat.causes import COMPILED_CALL_FILE
+from envprof.capture.compat.compiler import COMPILED_CALL_FILE
 from envprof.capture.compat.dynamo import set_eval_frame, skipped
-from envprof.capture.compat.interpreter import outwards, raised_by_signal_handler, tracing_can_undo_writes
-from envprof.capture.observers.causes import frames, kept
+from envprof.capture.runtime import kept, user_code
+from envprof.capture.runtime.interpreter import (
+    OWN_FOLDER,
+    outwards,
+    raised_by_signal_handler,
+    tracing_can_undo_writes,
+)
+from envprof.capture.runtime.line_tracing import LineTracer
+from envprof.capture.steps import phases
 from envprof.originals import os, perf_counter_ns, threads
-from envprof.store import causes, samples
+from envprof.store import samples, snapshots
 
-_MOST_EVENTS = 100_000  # about a tenth of a second
+_MAX_EVENTS = 100_000  # about a tenth of a second
 _EVENTS_PER_START = 200
-_MOST_LINES = 64
-_MOST_LISTS = 64
+_MAX_LINES = 64
+_MAX_LISTS = 64
 _RUNS_WITH_DEVICE_WAIT = 3  # of each line; more would slow a hot loop down
 # Bytecode alone does not take this long between two events.
 _OPERATOR_NS = 2_000
@@ -48,10 +54,10 @@ class _Line:
         self.events = 0
         self.runs = 0
 
-    def time(self, phase: int) -> causes.LineTime:
+    def time(self, phase: int) -> snapshots.LineTime:
         python_ns, torch_ns, array_ns, _ = self.times_ns
         name = phases.NAMES[phase]
-        return causes.LineTime(self.chain, name, python_ns, torch_ns, array_ns, self.events, self.runs)
+        return snapshots.LineTime(self.chain, name, python_ns, torch_ns, array_ns, self.events, self.runs)
 
 
 def is_free() -> bool:
@@ -60,10 +66,10 @@ def is_free() -> bool:
         return False
     if monitoring := getattr(sys, "monitoring", None):
         return not any(monitoring.get_tool(tool) for tool in range(6))
-    return not tracing_can_undo_writes(frames.is_users)
+    return not tracing_can_undo_writes(user_code.is_users)
 
 
-class Tracer:
+class LineTimer(LineTracer):
     """Traces the thread that makes it, between `start` and `stop`, as often as its events last."""
 
     def __init__(
@@ -71,7 +77,7 @@ class Tracer:
     ) -> None:
         """`wait_for_device` runs off the clock, so that no line is charged for a device that is behind."""
         self._wait_for_device = wait_for_device
-        self._lists: dict[_Line, causes.Kept | None] | None = {} if watches_lists else None
+        self._lists: dict[_Line, snapshots.Kept | None] | None = {} if watches_lists else None
         self.thread = phases.current.thread
         self.met_compiled_code = False
         self.error: Exception | None = None
@@ -85,11 +91,11 @@ class Tracer:
         self._line: _Line | None = None
         self._kind = _OWN
         self._since_ns = 0
-        self._hook = self._event
+        self.hook = self._event
 
     def start(self, phase: int, outer: FrameType | None = None) -> None:
         """Tracing begins once envprof's own code has returned. `outer` and its callers are left out."""
-        if self._events >= _MOST_EVENTS or self.error or not is_free():
+        if self._events >= _MAX_EVENTS or self.error or not is_free():
             return
         self._events += _EVENTS_PER_START
         stack = outwards(sys._getframe(1))
@@ -97,10 +103,7 @@ class Tracer:
             self.met_compiled_code = True
             return
         self._phase, self._outer = phase, outer
-        for frame in stack:
-            if frame.f_trace is None and self._kind_of(frame) >= _USER:
-                frame.f_trace = self._hook
-        sys.settrace(self._hook)
+        self.attach(frame for frame in stack if frame.f_trace is None and self._kind_of(frame) >= _USER)
 
     def stop(self) -> None:
         if self._phase is not None and self.thread.ident == threads.get_ident():
@@ -108,26 +111,22 @@ class Tracer:
         self._phase = None  # on another thread, the hook removes itself at its next event
 
     def _unhook(self) -> None:
-        if sys.getprofile() is self._hook:
+        if sys.getprofile() is self.hook:
             sys.setprofile(None)
-        if sys.gettrace() is self._hook:
-            sys.settrace(None)
-        for frame in outwards(sys._getframe(1)):
-            if frame.f_trace is self._hook:
-                frame.f_trace = None
+        self.detach()
         self._frames.clear()
         self._phase = self._line = self._outer = None
 
-    def result(self, usual_ns: dict[str, int], step: int | None = None) -> causes.Probe:
+    def result(self, usual_ns: dict[str, int], step: int | None = None) -> snapshots.Probe:
         lines = [line.time(phase) for phase, line in self._lines if line.events]
         lines.sort(key=lambda line: -(line.python_ns + line.torch_ns + line.array_ns))
-        return causes.Probe(
-            lines=lines[:_MOST_LINES],
+        return snapshots.Probe(
+            lines=lines[:_MAX_LINES],
             usual_ns=usual_ns,
-            out_of_events=self._events >= _MOST_EVENTS,
+            out_of_events=self._events >= _MAX_EVENTS,
             met_compiled_code=self.met_compiled_code,
             step=step,
-            kept=[found for found in (self._lists or {}).values() if found][:_MOST_LISTS],
+            kept=[found for found in (self._lists or {}).values() if found][:_MAX_LISTS],
         )
 
     @skipped
@@ -137,7 +136,7 @@ class Tracer:
         compiler = set_eval_frame(None)
         try:
             self.met_compiled_code |= compiler is not None
-            if compiler is not None or self._phase is None or self._events >= _MOST_EVENTS:
+            if compiler is not None or self._phase is None or self._events >= _MAX_EVENTS:
                 self._unhook()
                 return None
             if self._line is None and (self.thread.busy or not self._begin()):
@@ -158,7 +157,7 @@ class Tracer:
         if sys.getprofile() is not None:
             self._unhook()
             return False
-        sys.setprofile(self._hook)
+        sys.setprofile(self.hook)
         self._let_device_catch_up()
         return True
 
@@ -194,7 +193,7 @@ class Tracer:
             self._kind = _TORCH if _is_torchs(argument) and not _in_torch(frame) else _PYTHON
             if self._lists is not None and kind >= _USER and self._line not in self._lists:
                 _note_list(self._lists, self._line, argument)
-        return self._hook if kind >= _USER and event != "return" else None
+        return self.hook if kind >= _USER and event != "return" else None
 
     def _place(self, innermost: FrameType) -> tuple[_Line, int]:
         unplaced = []
@@ -226,7 +225,7 @@ class Tracer:
         key = (code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name)
         line = caller.callees.get(key)
         if line is None:
-            line = caller.callees[key] = _Line((*caller.chain, samples.Frame(*key))[-frames.MOST_DEPTH :])
+            line = caller.callees[key] = _Line((*caller.chain, samples.Frame(*key))[-user_code.MAX_CHAIN :])
             self._lines.append((self._phase or 0, line))
         return line
 
@@ -234,9 +233,9 @@ class Tracer:
         code = frame.f_code
         if known := self._kinds.get(id(code)):
             return known[0]
-        if code.co_filename.startswith(user_code.OWN_FOLDER):
+        if code.co_filename.startswith(OWN_FOLDER):
             kind = _OWN
-        elif frames.is_users(code.co_filename):
+        elif user_code.is_users(code.co_filename):
             kind = _USER_WITHOUT_TORCH if _names_only_other_arrays(frame) else _USER
         else:
             kind = _TORCH if samples.computes(code.co_filename) else _PYTHON
@@ -244,14 +243,14 @@ class Tracer:
         return kind
 
 
-def _note_list(lists: dict[_Line, causes.Kept | None], line: _Line, function: Any) -> None:
+def _note_list(lists: dict[_Line, snapshots.Kept | None], line: _Line, function: Any) -> None:
     """Only a line's first addition counts: a list that is made anew in each step is empty then."""
     if (entries := kept.list_added_to(function)) is None:
         return
     lists[line] = None
     with contextlib.suppress(IndexError):  # it is empty
         host_bytes, device_bytes, graphs = kept.size(entries[-1])
-        lists[line] = causes.Kept(
+        lists[line] = snapshots.Kept(
             chain=line.chain,
             entries=len(entries),
             host_bytes=host_bytes,

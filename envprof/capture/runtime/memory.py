@@ -1,47 +1,19 @@
-"""The process's resident memory."""
+"""The process's resident memory, from the operating system."""
 
 from __future__ import annotations
 
 import contextlib
-import math
 import mmap
 import re
 import sys
 
 import psutil
 
-from envprof.capture.ledger import Counters
-from envprof.capture.observer import Observer
-from envprof.capture.observers.causes import procfs
-from envprof.originals import open, time
+from envprof.capture.runtime import procfs
+from envprof.originals import open
 
 if sys.platform == "darwin":
     import resource
-
-_TICKS_PER_READING = 5
-_LONGEST_GAP_S = 1.2
-
-
-class HostMemory(Observer):
-    skips_steps = True
-
-    def __init__(self, counters: Counters) -> None:
-        self._counters = counters
-        self._ticks = 0
-        self._read_s = -math.inf
-
-    def tick(self) -> None:
-        self._ticks += 1
-        if self._ticks >= _TICKS_PER_READING or time.monotonic() - self._read_s >= _LONGEST_GAP_S:
-            self._read()
-
-    def step_began(self, step: int | None) -> None:
-        if step:  # often at first, so that a short run has enough readings to show a trend
-            self._read()
-
-    def _read(self) -> None:
-        self._ticks, self._read_s = 0, time.monotonic()
-        self._counters.rss_bytes = resident_bytes() or self._counters.rss_bytes
 
 
 def resident_bytes() -> int | None:

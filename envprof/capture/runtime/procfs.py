@@ -11,7 +11,7 @@ import sys
 
 from envprof.originals import os
 
-_MOST_BYTES = 256
+_MAX_BYTES = 256
 _libc = ctypes.PyDLL(None) if sys.platform == "linux" else None
 
 
@@ -29,8 +29,8 @@ def numbers(path: bytes) -> list[int] | None:
     if _libc is None or (descriptor := _libc.open(path, os.O_RDONLY | os.O_CLOEXEC)) < 0:
         return None
     try:
-        buffer = ctypes.create_string_buffer(_MOST_BYTES)
-        _libc.read(descriptor, buffer, ctypes.c_size_t(_MOST_BYTES - 1))
+        buffer = ctypes.create_string_buffer(_MAX_BYTES)
+        _libc.read(descriptor, buffer, ctypes.c_size_t(_MAX_BYTES - 1))
     finally:
         _libc.close(descriptor)
     return [int(word) for word in buffer.value.split()] or None

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import site
 import sys
+from types import FrameType
 
 import torch
 
+from envprof.capture.runtime.interpreter import OWN_FOLDER, outwards
 from envprof.originals import os
+from envprof.store import samples
 
-OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+MAX_CHAIN = 16
 
 
 @functools.cache
@@ -28,3 +31,17 @@ def library_folders() -> tuple[str, ...]:
 
 def is_library(filename: str) -> bool:
     return filename.startswith(("<frozen ", *library_folders()))
+
+
+def is_users(filename: str) -> bool:
+    return samples.is_users(filename, library_folders())
+
+
+def chain(innermost: FrameType) -> tuple[samples.Frame, ...]:
+    """The user's frames from `innermost` outwards, listed outermost first."""
+    found = [
+        samples.Frame(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+        for frame in outwards(innermost)
+        if is_users(frame.f_code.co_filename)
+    ]
+    return tuple(reversed(found[:MAX_CHAIN]))

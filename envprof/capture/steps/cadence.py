@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from envprof.capture.ledger import Mark
+from envprof.capture.steps.rows import ClockReading
 from envprof.originals import perf_counter_ns
 
 EARLY_STEPS = 300
@@ -18,7 +18,7 @@ _LONGEST_GAP_NS = 5_000_000_000
 _WAIT_NS = 10_000_000
 
 
-class Pace:
+class Cadence:
     def __init__(self) -> None:
         self._began_ns: int | None = None  # step 1
         self.due_ns = self._earliest_ns = self._off_core_ns = 0
@@ -43,7 +43,7 @@ class Pace:
             return _EARLY_TICK_S
         return min(max(age_ns / 1e9 / _TICKS_PER_AGE, _SHORTEST_TICK_S), _LONGEST_TICK_S)
 
-    def is_due(self, step: int | None, began: Mark | None) -> bool:
+    def is_due(self, step: int | None, began: ClockReading | None) -> bool:
         """Whether to read the machine as this step begins.
 
         A thread that has kept its core cannot have queued for one, so only waiting brings a reading forward.

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from envprof.capture.steps import StepRule
+from envprof.capture.steps.rule import StepRule
 
 
 @dataclass

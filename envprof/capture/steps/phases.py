@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from envprof.capture.steps.event_log import EventLog
+from envprof.capture.steps.graphs import Contents
 from envprof.originals import main_thread_id, threads
-
-if TYPE_CHECKING:
-    from envprof.capture.cruise import Cruise
-    from envprof.capture.graphs import Contents
 
 # OWN is envprof's time, spent opening and saving windows.
 OTHER, DATA, FORWARD, BACKWARD, OPTIMIZER, OWN = range(6)
-# A visit to a phase is one integer: its nanoseconds, shifted, above this flag and the phase.
-VISIT_SHIFT = 4
+# One call in a phase is packed into one integer: its nanoseconds, shifted left, above NO_CALL and the phase.
+DURATION_SHIFT = 4
 NO_CALL = 8  # starting a loader and finding it exhausted take time, but deliver no batch
 NAMES = ("other", "data", "forward", "backward", "optimizer", "envprof")
 
@@ -22,13 +20,13 @@ NAMES = ("other", "data", "forward", "backward", "optimizer", "envprof")
 class ThreadClock:
     """Running totals for one thread. Steps are differences between readings.
 
-    A cruise does not keep the total of OTHER, so that compares only between steps without one.
+    The fast path does not keep the total of OTHER, which therefore counts only steps on the slow path.
     """
 
     __slots__ = (
         "backward_depth",
         "busy",
-        "cruise",
+        "event_log",
         "graph",
         "has_closure",
         "ident",
@@ -53,8 +51,8 @@ class ThreadClock:
         self.worked = False  # it has had a forward, backward or fetch since its optimizer last ended a step
         self.optimizer_depth = 0
         self.backward_depth = 0
-        self.skip_modules = False  # the fast path of a module call inside another
-        self.cruise: Cruise | None = None
+        self.skip_modules = False  # module calls are passed straight on, as inside another module
+        self.event_log: EventLog | None = None  # set while it is on the fast path
         self.graph: Contents | None = None  # the one that it is capturing
         self.busy = False  # inside envprof's own code, which a signal handler or finalizer may interrupt
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 
-from envprof.capture.pace import EARLY_STEPS
+from envprof.capture.steps.cadence import EARLY_STEPS
 
 _SAMPLES_PER_AGE = 20
 _MAX_MEAN_GAP = 300  # steps

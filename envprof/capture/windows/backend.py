@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from envprof.capture.observer import Observer
 from envprof.messages import Message
 
 
@@ -23,13 +22,12 @@ class Capture:
     messages: list[Message] = field(default_factory=list)
 
 
-class Recorder(abc.ABC):
+class Backend(abc.ABC):
     """Records one window at a time. Only `events` and `has_events` come from other threads."""
 
     capacity_events: int  # how many a window may hold before it is cut
     bytes_per_event: int  # about what one takes in the trace
     survives_fork = False  # the open window can stay open while its thread forks
-    observers: Sequence[Observer] = ()  # through which it hears of the job's events
 
     @abc.abstractmethod
     def start(self) -> None: ...
@@ -65,7 +63,7 @@ class Recorder(abc.ABC):
         self.stop()
 
 
-class NoRecorder(Recorder):
+class NoBackend(Backend):
     """Its windows hold nothing."""
 
     capacity_events = bytes_per_event = 1

@@ -1,6 +1,7 @@
 """Opens, cuts and closes windows. Only the thread that opened one may close it; others can only ask.
 
-A window is saved in parts if something interrupts it. Callers hold the recording's lock, except for `watch`.
+A window is saved in segments if something interrupts it.
+Callers hold the recording's lock, except for `watch`.
 """
 
 from __future__ import annotations
@@ -9,8 +10,8 @@ import collections
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from envprof.capture.plan import WHOLE_PROCESS, Wanted
-from envprof.capture.profilers.base import Capture, Recorder
+from envprof.capture.windows.backend import Backend, Capture
+from envprof.capture.windows.plan import WHOLE_PROCESS, WindowRequest
 from envprof.isolation import Unpatched
 from envprof.messages import Message
 
@@ -20,8 +21,8 @@ _BACKWARD_OVERFILL = 1.5
 
 
 @dataclass
-class Part:
-    wanted: Wanted
+class Segment:
+    wanted: WindowRequest
     name: str
     thread: int
     thread_name: str
@@ -30,7 +31,7 @@ class Part:
     complete: bool
     first_step: int | None = None
     steps: list[int] = field(default_factory=list)
-    whole_step: int | None = None  # the step in progress, if the part has seen it from its beginning
+    whole_step: int | None = None  # the step in progress, if the segment has seen it from its beginning
     events_before_step: int = 0
     close_requested: bool = False
     full: bool = False
@@ -57,26 +58,26 @@ class Host(Protocol):
 
     def on_stack(self, holder: object) -> bool: ...
 
-    def opened(self, part: Part) -> None: ...
+    def opened(self, segment: Segment) -> None: ...
 
-    def closing(self, part: Part) -> None: ...
+    def closing(self, segment: Segment) -> None: ...
 
     def trace_metadata(self) -> dict[str, object]: ...
 
-    def save(self, part: Part, capture: Capture) -> None: ...
+    def save(self, segment: Segment, capture: Capture) -> None: ...
 
-    def tell(self, message: Message) -> None: ...
+    def note(self, message: Message) -> None: ...
 
 
 class Windows:
-    def __init__(self, recorder: Recorder, limit_bytes: int, host: Host) -> None:
-        self.part: Part | None = None
-        self.attention = False  # `poll` has work to do
-        self._recorder = recorder
+    def __init__(self, backend: Backend, limit_bytes: int, host: Host) -> None:
+        self.segment: Segment | None = None
+        self.needs_poll = False  # `poll` has work to do
+        self._backend = backend
         self._host = host
         self._limit_bytes = self._room_bytes = limit_bytes
-        self._startup_room = min(STARTUP_EVENTS, limit_bytes // 4 // recorder.bytes_per_event)
-        self._wanted: Wanted | None = None
+        self._startup_room = min(STARTUP_EVENTS, limit_bytes // 4 // backend.bytes_per_event)
+        self._wanted: WindowRequest | None = None
         self._wanted_on = host.main_thread
         self._step: int | None = None
         self._numbering = 0
@@ -85,7 +86,7 @@ class Windows:
         self._off = False
         self.paused = False  # another recording of ours has the profiler
         self._holders: dict[int, object] = {}  # by thread: the frame under which a C++ range is still open
-        self._unsaved: Part | None = None
+        self._unsaved: Segment | None = None
         self._names: collections.Counter[str] = collections.Counter()
 
     @property
@@ -94,7 +95,7 @@ class Windows:
 
     @property
     def idle(self) -> bool:
-        return self.part is None and (self._wanted is None or self._off)
+        return self.segment is None and (self._wanted is None or self._off)
 
     @property
     def resumes_anywhere(self) -> bool:
@@ -105,73 +106,79 @@ class Windows:
     def profiler_is_free(self) -> bool:
         """Whether this thread could run a profiler now without disturbing the job or a window."""
         host = self._host
-        return not (self.part or self.paused) and host.can_switch() and not host.job_profiler_active()
+        return not (self.segment or self.paused) and host.can_switch() and not host.job_profiler_active()
 
-    def begin_step(self, step: int | None, numbering: int, wanted: Wanted | None) -> None:
+    def begin_step(self, step: int | None, numbering: int, wanted: WindowRequest | None) -> None:
         """Step `step` begins on this thread; None is the time before step 0."""
-        part, me = self.part, self._host.thread()
+        segment, me = self.segment, self._host.thread()
         follows = step is not None and self._step == step - 1 and numbering == self._numbering
         if wanted != self._wanted or numbering != self._numbering:
             self._missed_start = False
         self._wanted, self._step, self._numbering, self._held = wanted, step, numbering, False
         self._wanted_on = self._host.main_thread if wanted and wanted.kind == "startup" else me
-        if part and part.thread == me and not part.orphaned:
-            if follows and part.whole_step is not None:
-                part.steps.append(part.whole_step)
-            part.whole_step = None
-            events = self._recorder.events()
-            next_step_fits = 2 * events - part.events_before_step <= part.capacity_events
-            if self._continues(part) and not part.close_requested and (next_step_fits or not part.steps):
-                self._enter_step(part, whole=True)
+        if segment and segment.thread == me and not segment.orphaned:
+            if follows and segment.whole_step is not None:
+                segment.steps.append(segment.whole_step)
+            segment.whole_step = None
+            events = self._backend.events()
+            next_step_fits = 2 * events - segment.events_before_step <= segment.capacity_events
+            if (
+                self._continues(segment)
+                and not segment.close_requested
+                and (next_step_fits or not segment.steps)
+            ):
+                self._enter_step(segment, whole=True)
             else:
-                self._recorder.begin_step(None)
-                part.close_requested = True
+                self._backend.begin_step(None)
+                segment.close_requested = True
         self.poll(at_boundary=True)
 
     def poll(self, *, at_boundary: bool = False) -> None:
         """Closes and opens what is due and safe on this thread."""
-        part, me = self.part, self._host.thread()
-        if part and part.thread != me:
-            part.close_requested |= not self._continues(part)
-        elif part and part.close_requested and self._host.can_switch():
-            self._close(part, at_boundary=at_boundary)
+        segment, me = self.segment, self._host.thread()
+        if segment and segment.thread != me:
+            segment.close_requested |= not self._continues(segment)
+        elif segment and segment.close_requested and self._host.can_switch():
+            self._close(segment, at_boundary=at_boundary)
         if (holder := self._holders.get(me)) and not self._host.on_stack(holder):
             del self._holders[me]
         if self._due() and me == self._wanted_on:
             self._open(at_boundary=at_boundary)
-        self.attention = bool(self._due() or self._holders or (self.part and self.part.close_requested))
+        self.needs_poll = bool(
+            self._due() or self._holders or (self.segment and self.segment.close_requested)
+        )
 
-    def watch(self) -> Part | None:
-        """Asks for a full window to be closed. Returns the part that should close. Any thread may call it."""
-        part = self.part
-        if part and not part.close_requested and self._recorder.events() >= part.capacity_events:
-            part.full = part.close_requested = True
-        if part and part.close_requested:
-            self.attention = True
-            return part
+    def watch(self) -> Segment | None:
+        """Asks for a full window to be closed, and returns that segment. Any thread may call it."""
+        segment = self.segment
+        if segment and not segment.close_requested and self._backend.events() >= segment.capacity_events:
+            segment.full = segment.close_requested = True
+        if segment and segment.close_requested:
+            self.needs_poll = True
+            return segment
         return None
 
     def before_backward(self) -> None:
-        part = self.part
-        if part and part.thread == self._host.thread() and not part.orphaned:
-            expected = self._recorder.events() + self._recorder.events_in_backward()
-            if expected > max(part.capacity_events, self._recorder.capacity_events) * _BACKWARD_OVERFILL:
-                part.full = part.close_requested = self._held = True
+        segment = self.segment
+        if segment and segment.thread == self._host.thread() and not segment.orphaned:
+            expected = self._backend.events() + self._backend.events_in_backward()
+            if expected > max(segment.capacity_events, self._backend.capacity_events) * _BACKWARD_OVERFILL:
+                segment.full = segment.close_requested = self._held = True
                 self.poll()
 
     def interrupt(self) -> None:
         """Closes this thread's window, if that is safe, until the next `poll`."""
-        part = self.part
-        if part and part.thread == self._host.thread():
-            part.close_requested = self.attention = True
+        segment = self.segment
+        if segment and segment.thread == self._host.thread():
+            segment.close_requested = self.needs_poll = True
             if self._host.can_switch():
-                self._close(part, at_boundary=False)
+                self._close(segment, at_boundary=False)
 
     def release(self) -> None:
         """Asks for the open window to be closed, and opens none until the next step."""
         self._held = True
-        if part := self.part:
-            part.close_requested = self.attention = True
+        if segment := self.segment:
+            segment.close_requested = self.needs_poll = True
 
     def shut(self, *, job_ends: bool) -> None:
         """No more windows. Closes this thread's, or asks for another thread's to be closed."""
@@ -186,7 +193,7 @@ class Windows:
     def give_way(self) -> None:
         """The job is starting a profiler of its own."""
         if not self._off:
-            self._host.tell(
+            self._host.note(
                 Message(
                     "job-profiler",
                     "the job runs its own torch profiler, so envprof keeps the operators that it has and "
@@ -196,13 +203,13 @@ class Windows:
         self.shut(job_ends=False)
 
     def give_up(self) -> None:
-        """For a part whose thread does not answer. That thread drops it when it can."""
-        if part := self.part:
-            part.orphaned = True
-            self._host.tell(
+        """For a segment whose thread does not answer. That thread drops it when it can."""
+        if segment := self.segment:
+            segment.orphaned = True
+            self._host.note(
                 Message(
                     "window-lost",
-                    f"window {part.name} is lost: only thread {part.thread_name} can close it, "
+                    f"window {segment.name} is lost: only thread {segment.thread_name} can close it, "
                     "and that thread did not return to Python or reach a hook in time.",
                 )
             )
@@ -210,29 +217,29 @@ class Windows:
     def cancel(self) -> None:
         """No more windows, and the open one is dropped by its thread. Any thread may call it."""
         self._off = True
-        if part := self.part:
-            part.unwanted = part.close_requested = self.attention = True
+        if segment := self.segment:
+            segment.unwanted = segment.close_requested = self.needs_poll = True
 
     def discard(self) -> None:
         """Stops this thread's window without saving it."""
-        part, self._off = self.part, True
-        if part and part.thread == self._host.thread():
-            self.part = None
+        segment, self._off = self.segment, True
+        if segment and segment.thread == self._host.thread():
+            self.segment = None
             try:
-                self._host.closing(part)
+                self._host.closing(segment)
             finally:
-                self._recorder.discard(orphaned=part.orphaned)
+                self._backend.discard(orphaned=segment.orphaned)
 
-    def _continues(self, part: Part) -> bool:
-        same_steps = part.numbering == self._numbering or part.wanted.kind != "scheduled"
-        return part.wanted == self._wanted and part.thread == self._wanted_on and same_steps
+    def _continues(self, segment: Segment) -> bool:
+        same_steps = segment.numbering == self._numbering or segment.wanted.kind != "scheduled"
+        return segment.wanted == self._wanted and segment.thread == self._wanted_on and same_steps
 
     def _due(self) -> bool:
         if self._wanted is None or self._off or self._held:
             return False
         if self._wanted.kind == "startup" and self._startup_room <= 0:
             return False
-        return self.part is None or self.part.thread != self._wanted_on
+        return self.segment is None or self.segment.thread != self._wanted_on
 
     def _open(self, *, at_boundary: bool) -> None:
         wanted, host = self._wanted, self._host
@@ -240,29 +247,29 @@ class Windows:
         if obstacle := self._obstacle():
             self._missed_start = True
             if wanted.kind != "startup":
-                host.tell(Message("window-gap", f"part of the schedule is not recorded: {obstacle}."))
+                host.note(Message("window-gap", f"part of the schedule is not recorded: {obstacle}."))
             return
         if host.job_profiler_active():
             self.give_way()
             return
-        recorder = self._recorder
-        recorder.start()  # it may choose another profiler, with other sizes
-        capacity = min(recorder.capacity_events, self._room_bytes // recorder.bytes_per_event + 1)
+        backend = self._backend
+        backend.start()  # it may choose another profiler, with other sizes
+        capacity = min(backend.capacity_events, self._room_bytes // backend.bytes_per_event + 1)
         if wanted.kind == "startup":
             capacity = min(capacity, self._startup_room)
         number = self._names[wanted.name] + 1
         name = wanted.name if number == 1 else f"{wanted.name}.{number}"
         whole = at_boundary and not self._missed_start
-        part = Part(wanted, name, host.thread(), host.thread_name(), self._numbering, capacity, whole)
-        self.part = part
-        self._enter_step(part, whole=at_boundary)
-        host.opened(part)
+        segment = Segment(wanted, name, host.thread(), host.thread_name(), self._numbering, capacity, whole)
+        self.segment = segment
+        self._enter_step(segment, whole=at_boundary)
+        host.opened(segment)
 
     def _obstacle(self) -> str | None:
         if self.paused:
             return "an envprof.profile() block was recording"
-        if self.part:
-            return f"thread {self.part.thread_name} still has window {self.part.name} open"
+        if self.segment:
+            return f"thread {self.segment.thread_name} still has window {self.segment.name} open"
         if self._host.thread() in self._holders:
             return (
                 "compiled or native code still held a range of the window before, which could crash the job"
@@ -271,81 +278,83 @@ class Windows:
             return "it would have begun inside a backward pass or a graph capture"
         return None
 
-    def _enter_step(self, part: Part, *, whole: bool) -> None:
-        self._recorder.begin_step(self._step)
-        part.events_before_step = self._recorder.events()
-        part.whole_step = self._step if whole else None
-        if part.numbering != self._numbering:
-            part.numbering, part.first_step, part.steps = self._numbering, None, []
-        if part.first_step is None:
-            part.first_step = self._step
+    def _enter_step(self, segment: Segment, *, whole: bool) -> None:
+        self._backend.begin_step(self._step)
+        segment.events_before_step = self._backend.events()
+        segment.whole_step = self._step if whole else None
+        if segment.numbering != self._numbering:
+            segment.numbering, segment.first_step, segment.steps = self._numbering, None, []
+        if segment.first_step is None:
+            segment.first_step = self._step
 
-    def _close(self, part: Part, *, at_boundary: bool) -> None:
-        if part.orphaned or part.unwanted:
-            if not (part.orphaned and self._host.job_profiler_active()):  # stopping would stop theirs
+    def _close(self, segment: Segment, *, at_boundary: bool) -> None:
+        if segment.orphaned or segment.unwanted:
+            if not (segment.orphaned and self._host.job_profiler_active()):  # stopping would stop theirs
                 self.discard()
             return
-        if part.full or (not at_boundary and self._continues(part)):
-            part.complete = False
-        self.part = None
+        if segment.full or (not at_boundary and self._continues(segment)):
+            segment.complete = False
+        self.segment = None
         try:
-            self._host.closing(part)
+            self._host.closing(segment)
         finally:
-            self._recorder.stop()
-        self._unsaved = part
+            self._backend.stop()
+        self._unsaved = segment
         # Only the whole process is recorded in one chunk after another; a step that overflows is cut.
-        self._held |= part.full and part.wanted.kind == "scheduled" and not at_boundary
-        self._save(part)
+        self._held |= segment.full and segment.wanted.kind == "scheduled" and not at_boundary
+        self._save(segment)
 
-    def _save(self, part: Part) -> None:
+    def _save(self, segment: Segment) -> None:
         with Unpatched():
-            capture = self._recorder.collect(self._host.trace_metadata(), self._room_bytes)
+            capture = self._backend.collect(self._host.trace_metadata(), self._room_bytes)
         self._unsaved = None
         if capture.range_left_open:
-            self._wait_for_native_range(part)
-        if part.wanted.kind == "startup":
-            self._startup_room = 0 if part.full or capture.truncated else self._startup_room - capture.events
+            self._wait_for_native_range(segment)
+        if segment.wanted.kind == "startup":
+            self._startup_room = (
+                0 if segment.full or capture.truncated else self._startup_room - capture.events
+            )
         if capture.truncated:
-            part.complete, part.steps = False, []
-        if (capture.trace or capture.files) and (capture.events or part.steps):
+            segment.complete, segment.steps = False, []
+        if (capture.trace or capture.files) and (capture.events or segment.steps):
             self._room_bytes -= capture.size_bytes
-            self._names[part.wanted.name] += 1
-            self._host.save(part, capture)
-        self._report_cut(part, capture)
+            self._names[segment.wanted.name] += 1
+            self._host.save(segment, capture)
+        self._report_cut(segment, capture)
 
-    def _wait_for_native_range(self, part: Part) -> None:
+    def _wait_for_native_range(self, segment: Segment) -> None:
         if holder := self._host.native_range_holder():
-            self._holders[part.thread] = holder
+            self._holders[segment.thread] = holder
         elif not self._off:
             self._off = True
-            self._host.tell(
+            self._host.note(
                 Message(
                     "window-blocked",
-                    f"a native range was still open when window {part.name} closed, and another window "
+                    f"a native range was still open when window {segment.name} closed, and another window "
                     "could then crash the job, so no more operators are recorded.",
                 )
             )
 
-    def _report_cut(self, part: Part, capture: Capture) -> None:
-        limited = part.full and part.capacity_events < self._recorder.capacity_events
-        if part.wanted.kind == "startup":
-            if part.full or capture.truncated:
+    def _report_cut(self, segment: Segment, capture: Capture) -> None:
+        limited = segment.full and segment.capacity_events < self._backend.capacity_events
+        if segment.wanted.kind == "startup":
+            if segment.full or capture.truncated:
                 text = f"window startup was cut at {capture.events:,} events. Set schedule.enable_schedule "
-                self._host.tell(Message("startup-cut", text + "to false to record the whole process."))
+                self._host.note(Message("startup-cut", text + "to false to record the whole process."))
         elif capture.truncated or limited:
             self._off = True
-            self._host.tell(
+            self._host.note(
                 Message(
                     "timeline-limit",
                     f"the traces reached timeline_limit ({round(self._limit_bytes / 2**20, 5):g} MiB) in "
-                    f"window {part.name}, which is cut; no more operators are recorded.",
+                    f"window {segment.name}, which is cut; no more operators are recorded.",
                 )
             )
-        elif part.full and self._held:
-            self._host.tell(
+        elif segment.full and self._held:
+            self._host.note(
                 Message(
                     "window-cut",
-                    f"a step has more events than one window may hold ({part.capacity_events:,}), "
+                    f"a step has more events than one window may hold ({segment.capacity_events:,}), "
                     "so only its beginning is recorded.",
                 )
             )

@@ -11,7 +11,7 @@ from envprof.schedule import Action, Cycles
 from envprof.store.records import WindowKind
 
 
-class Wanted(NamedTuple):
+class WindowRequest(NamedTuple):
     name: str
     kind: WindowKind
 
@@ -22,8 +22,8 @@ class _Extra(NamedTuple):
     steps: int
 
 
-STARTUP = Wanted("startup", "startup")
-WHOLE_PROCESS = Wanted("process", "process")
+STARTUP = WindowRequest("startup", "startup")
+WHOLE_PROCESS = WindowRequest("process", "process")
 NEAR_STEPS = 100
 
 
@@ -34,9 +34,9 @@ class Plan:
         self.schedule_began = False
         self._schedule = schedule
         self._startup = STARTUP if startup else None
-        self._unfinished: Wanted | None = None
+        self._unfinished: WindowRequest | None = None
         self.extras: collections.deque[_Extra] = collections.deque()
-        self._extra: Wanted | None = None
+        self._extra: WindowRequest | None = None
         self._extra_ends = 0
         self._schedule_ends = math.inf
         if isinstance(schedule, Cycles) and schedule.repeat:
@@ -57,7 +57,7 @@ class Plan:
         self.extras.append(_Extra(name, first_step, steps))
         self.on_add()
 
-    def window_for(self, step: int | None, offset: int = 0) -> Wanted | None:
+    def window_for(self, step: int | None, offset: int = 0) -> WindowRequest | None:
         """Called once a step, in order. None is the time before step 0; the schedule starts at `offset`."""
         wanted = self._choose(step, offset)
         self._wanted_last = wanted is not None
@@ -86,7 +86,7 @@ class Plan:
         assert isinstance(self._schedule, Cycles)
         return self._schedule.steps_to_record(self._step - self._offset)
 
-    def _choose(self, step: int | None, offset: int) -> Wanted | None:
+    def _choose(self, step: int | None, offset: int) -> WindowRequest | None:
         if self._schedule is None:
             return WHOLE_PROCESS
         action = self._action = Action.NONE if step is None else self._schedule(step - offset)
@@ -96,12 +96,12 @@ class Plan:
         if action not in (Action.RECORD, Action.RECORD_AND_SAVE):
             self._unfinished = None
             return None if step else self._startup
-        wanted = (step and self._unfinished) or Wanted(f"from-step-{step}", "scheduled")
+        wanted = (step and self._unfinished) or WindowRequest(f"from-step-{step}", "scheduled")
         self._unfinished = wanted if action is Action.RECORD else None
         self.schedule_began = True
         return wanted
 
-    def _extra_for(self, step: int | None) -> Wanted | None:
+    def _extra_for(self, step: int | None) -> WindowRequest | None:
         if not step:  # the numbers that were asked for no longer mean anything
             self.extras.clear()
             self._extra = None
@@ -109,5 +109,5 @@ class Plan:
             self._extra = None
             if due := next((extra for extra in self.extras.copy() if extra.first_step <= step), None):
                 self.extras.remove(due)
-                self._extra, self._extra_ends = Wanted(due.name, "scheduled"), step + due.steps
+                self._extra, self._extra_ends = WindowRequest(due.name, "scheduled"), step + due.steps
         return self._extra

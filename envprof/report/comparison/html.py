@@ -11,7 +11,7 @@ from envprof.summary.comparison import Change, Comparison
 _DEFAULT_ROWS = 300
 _TONES = {"slower": "warning", "faster": "good", "same": "good", "inconclusive": "info"}
 _GATE_TONES = {"failed": "critical", "passed": "good", "undecided": "warning"}
-_LEAST_REACH = 0.05
+_MIN_REACH = 0.05
 
 
 class _Scale(NamedTuple):
@@ -37,7 +37,7 @@ def render(found: Comparison, *, rows: int | None = None) -> str:
 
 
 def _scale(change: Change, limit: float | None) -> _Scale:
-    left, right = min(change.low, -_LEAST_REACH), max(change.high, limit or 0, _LEAST_REACH)
+    left, right = min(change.low, -_MIN_REACH), max(change.high, limit or 0, _MIN_REACH)
 
     def at(value: float) -> float:
         return round(10 + 80 * (value - left) / (right - left), 2)

@@ -19,7 +19,7 @@ REMARKS = {
 }
 _SPENT = {"waiting": "waiting", "running": "computing", None: "time"}
 _NOTABLE_MEMORY = 0.05
-_MOST_OPERATORS_NAMED = 3
+_MAX_OPERATORS_NAMED = 3
 _UNEXPLAINED = 0.03
 
 
@@ -78,7 +78,7 @@ def _operators(found: Comparison) -> str:
         return "" if found.operators is None else "the same operators, called as often"
     # Autograd's wrapper only repeats the name of the node inside it.
     telling = [each for each in found.operators if not each.name.startswith("autograd::engine::")]
-    named = [f"{e.name} ({_kind(e.kind)})" for e in (telling or found.operators)[:_MOST_OPERATORS_NAMED]]
+    named = [f"{e.name} ({_kind(e.kind)})" for e in (telling or found.operators)[:_MAX_OPERATORS_NAMED]]
     more = len(found.operators) - len(named)
     return ", ".join(named) + f" and {more:,} more" * bool(more)
 

@@ -11,8 +11,8 @@ from envprof.report.overview import clipped
 from envprof.summary.charts import Flame, FlameNode
 from envprof.summary.detail import ModuleTime
 
-_MOST_NAME_CHARS = 200
-_MOST_BOXES = 400
+_MAX_NAME_CHARS = 200
+_MAX_BOXES = 400
 
 
 class Box(NamedTuple):
@@ -47,10 +47,10 @@ def _frame(node: FlameNode, total_us: float) -> _Branch:
 
 
 def _name(node: FlameNode, file: str) -> str:
-    place = clipped(file, _MOST_NAME_CHARS) + ("" if node.line is None else f":{node.line}")
+    place = clipped(file, _MAX_NAME_CHARS) + ("" if node.line is None else f":{node.line}")
     if node.function == "<module>":
         return place
-    return clipped(node.function, _MOST_NAME_CHARS) + (f" ({place})" if place else "")
+    return clipped(node.function, _MAX_NAME_CHARS) + (f" ({place})" if place else "")
 
 
 def module_boxes(modules: Sequence[ModuleTime]) -> list[Box]:
@@ -64,7 +64,7 @@ def module_boxes(modules: Sequence[ModuleTime]) -> list[Box]:
 def _module(module: ModuleTime, on_device: bool) -> _Branch:
     forward_us = module.forward_device_us if on_device else module.forward_us
     backward_us = module.backward_device_us if on_device else module.backward_us
-    path, kind = clipped(module.path, _MOST_NAME_CHARS), clipped(module.kind, _MOST_NAME_CHARS)
+    path, kind = clipped(module.path, _MAX_NAME_CHARS), clipped(module.kind, _MAX_NAME_CHARS)
     times = f"forward {units.duration(forward_us)}, backward {units.duration(backward_us)}"
     return _Branch(
         depth=module.depth,
@@ -85,5 +85,5 @@ def _laid_out(branches: Iterable[_Branch], total_us: float) -> list[Box]:
         room[depth], room[depth + 1] = (right, end), (left, right)
         if right - left >= 0.02:
             boxes.append(Box(depth, round(left, 3), round(right - left, 3), *texts))
-    widest = sorted(range(len(boxes)), key=lambda index: -boxes[index].width)[:_MOST_BOXES]
+    widest = sorted(range(len(boxes)), key=lambda index: -boxes[index].width)[:_MAX_BOXES]
     return [boxes[index] for index in sorted(widest)]

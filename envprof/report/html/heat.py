@@ -12,7 +12,7 @@ from envprof import units
 from envprof.report import outline
 from envprof.summary.run import Process, Summary
 
-MOST_ROWS = 32
+MAX_ROWS = 32
 SHADES = (0.03, 0.1, 0.25, 0.5)  # excess over the median rank, as a share of a step
 
 
@@ -48,7 +48,7 @@ def heat_map(summary: Summary) -> HeatMap | None:
         return None
     by_column = [{r: times[name] for r, times in times_us.items() if name in times} for name in columns]
     medians_us = [statistics.median_low(column.values()) for column in by_column]
-    size = math.ceil(len(ranks) / MOST_ROWS)
+    size = math.ceil(len(ranks) / MAX_ROWS)
     rows = []
     for group in (ranks[start : start + size] for start in range(0, len(ranks), size)):
         patches = [

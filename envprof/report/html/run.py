@@ -15,10 +15,10 @@ from envprof.summary.detail import Detail
 from envprof.summary.run import Process, Summary, Window
 from envprof.summary.trace import Device
 
-MOST_BYTES = 2_900_000
+MAX_BYTES = 2_900_000
 _DEFAULT_ROWS = 300
-_MOST_WINDOWS = 20
-_MOST_DEVICES = 16
+_MAX_WINDOWS = 20
+_MAX_DEVICES = 16
 _IN_FIGURES = ("step", "time", "memory", "device")  # the overview's facts that the page shows another way
 
 _Bar = list[tuple[str, float, float]]  # name, share before it, share
@@ -44,7 +44,7 @@ def render(summary: Summary, *, sort: str | None = None, rows: int | None = None
     """`rows` is -1 for all, or None for as many as keep the page quick to open."""
     if rows is not None:
         return _render(summary, sort, rows)
-    return outline.fitted(lambda most_rows: _render(summary, sort, most_rows), _DEFAULT_ROWS, MOST_BYTES)
+    return outline.fitted(lambda most_rows: _render(summary, sort, most_rows), _DEFAULT_ROWS, MAX_BYTES)
 
 
 def _render(summary: Summary, sort: str | None, rows: int) -> str:
@@ -66,7 +66,7 @@ def _render(summary: Summary, sort: str | None, rows: int) -> str:
 
 def _view(summary: Summary, process: Process, prefix: str, its_tables: list[Table]) -> _ProcessView:
     charts, detail = process.charts or Charts(), process.detail or Detail()
-    tensors = [memory for memory in detail.memory or () if memory.series.in_use_bytes][:_MOST_DEVICES]
+    tensors = [memory for memory in detail.memory or () if memory.series.in_use_bytes][:_MAX_DEVICES]
     busy = [device for device in process.devices or () if device.span_us]
     return _ProcessView(
         process=process,
@@ -78,9 +78,9 @@ def _view(summary: Summary, process: Process, prefix: str, its_tables: list[Tabl
         memory_plots=[*plots.memory_plots(charts.steps), *map(plots.tensor_memory_plot, tensors)],
         flames=[(tree, boxes) for tree in charts.flames if (boxes := flame.stack_boxes(tree))],
         modules=flame.module_boxes(detail.modules or ()),
-        devices=[(device.index, _device_bar(device)) for device in busy[:_MOST_DEVICES]],
+        devices=[(device.index, _device_bar(device)) for device in busy[:_MAX_DEVICES]],
         tables=its_tables,
-        windows=[window for window in process.windows if window.trace][:_MOST_WINDOWS],
+        windows=[window for window in process.windows if window.trace][:_MAX_WINDOWS],
     )
 
 

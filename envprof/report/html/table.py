@@ -8,7 +8,7 @@ from envprof.report.overview import clipped
 from envprof.report.tables import Cell, Table, Unit
 from envprof.report.text import cell_text
 
-_MOST_CELL_CHARS = 400
+_MAX_CELL_CHARS = 400
 
 
 def table_view(table: Table) -> list[list[CellView]]:
@@ -24,7 +24,7 @@ class CellView(NamedTuple):
 
 
 def _cell(cell: Cell, unit: Unit) -> CellView:
-    text = clipped(cell_text(cell, unit), _MOST_CELL_CHARS)
+    text = clipped(cell_text(cell, unit), _MAX_CELL_CHARS)
     if unit == "text":
         return CellView(text, None)
     return CellView(text, f"{cell:.15g}" if isinstance(cell, int | float) else "")

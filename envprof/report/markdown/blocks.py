@@ -11,7 +11,7 @@ from envprof.report.overview import clipped
 from envprof.report.tables import Cell, Table, Unit
 from envprof.report.text import cell_text
 
-_MOST_CELL_CHARS = 120
+_MAX_CELL_CHARS = 120
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#]")
 _LIST_OPENING = re.compile(r"^(?=[-+=])|^\d+(?=[.)](?: |$))")
 # A backslash does not stop a forge from linking these, or from notifying someone.
@@ -48,7 +48,7 @@ def table(shown: Table) -> str:
 
 
 def _cell(cell: Cell, unit: Unit) -> str:
-    text = clipped(cell_text(cell, unit), _MOST_CELL_CHARS)
+    text = clipped(cell_text(cell, unit), _MAX_CELL_CHARS)
     # A table is split at its bars before code is recognised.
     return code(text).replace("|", r"\|") if isinstance(cell, str) else text
 

@@ -14,16 +14,16 @@ from envprof.report.tables import Table, tables
 from envprof.summary.findings import Finding
 from envprof.summary.run import Process, Summary
 
-MOST_BYTES = 65_000  # GitHub refuses a comment over 65,536 characters
+MAX_BYTES = 65_000  # GitHub refuses a comment over 65,536 characters
 _DEFAULT_ROWS = 20
-_MOST_WINDOWS = 10
+_MAX_WINDOWS = 10
 
 
 def render(summary: Summary, *, sort: str | None = None, rows: int | None = None) -> str:
     """`rows` is -1 for all, or None for as many as fit in a comment."""
     if rows is not None:
         return _render(summary, sort, rows)
-    return outline.fitted(lambda most_rows: _render(summary, sort, most_rows), _DEFAULT_ROWS, MOST_BYTES)
+    return outline.fitted(lambda most_rows: _render(summary, sort, most_rows), _DEFAULT_ROWS, MAX_BYTES)
 
 
 def _render(summary: Summary, sort: str | None, rows: int) -> str:
@@ -45,8 +45,8 @@ def _verdict(summary: Summary) -> Iterator[str]:
         missing = units.spans(summary.missing_ranks, most=50)
         yield f"**Missing ranks: {missing}.** No figure here includes them."
     yield prose(findings.all_clear(summary) or "")
-    yield from (_finding(finding, summary) for finding in summary.findings[: outline.MOST_FINDINGS])
-    if (more := len(summary.findings) - outline.MOST_FINDINGS) > 0:
+    yield from (_finding(finding, summary) for finding in summary.findings[: outline.MAX_FINDINGS])
+    if (more := len(summary.findings) - outline.MAX_FINDINGS) > 0:
         yield f"{more:,} more findings are in summary.json."
     for note in outline.notes(summary):
         yield " ".join(
@@ -82,9 +82,9 @@ def _process(process: Process, its_tables: list[Table]) -> Iterator[str]:
     windows = [window for window in process.windows if window.trace]
     if windows:
         listed = [f"{code(window.trace or '')} {outline.window_remark(window)}" for window in windows]
-        more = [f"{len(listed) - _MOST_WINDOWS:,} more"] * (len(listed) > _MOST_WINDOWS)
+        more = [f"{len(listed) - _MAX_WINDOWS:,} more"] * (len(listed) > _MAX_WINDOWS)
         hint = "For a timeline, drop one of these files from the run's folder on <https://ui.perfetto.dev>."
-        yield folded("Traces", hint, bullets(listed[:_MOST_WINDOWS] + more))
+        yield folded("Traces", hint, bullets(listed[:_MAX_WINDOWS] + more))
     if absent := outline.not_recorded(process):
         yield folded("Not recorded", bullets(f'{what}: `"{key}": true`' for key, what in absent.items()))
     if groups := outline.settings(process):

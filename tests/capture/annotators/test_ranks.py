@@ -5,9 +5,9 @@ import sys
 import pytest
 import torch
 
-from envprof.analysis.load import load_summary
+from envprof.reader.load import load_summary
 from envprof.report import csv, html, markdown, text
-from tests.detail.common import ALL, keyed, overlapping
+from tests.capture.annotators.common import ALL, keyed, overlapping
 from tests.jobs import QUICK_OPTIMIZER, Jobs
 
 pytestmark = pytest.mark.xdist_group("detail-ranks")

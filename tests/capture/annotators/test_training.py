@@ -7,11 +7,11 @@ import re
 
 import pytest
 
-from envprof.analysis.load import load_summary
-from envprof.analysis.trace import analyse
+from envprof.analysis.trace.numbers import analyse
+from envprof.reader.load import load_summary
 from envprof.report import csv as csv_report
 from envprof.report import html, markdown, text
-from tests.detail.common import ALL, keyed, line_of, overlapping
+from tests.capture.annotators.common import ALL, keyed, line_of, overlapping
 from tests.jobs import QUICK_OPTIMIZER, Jobs, message_ids
 
 pytestmark = pytest.mark.xdist_group("detail-training")

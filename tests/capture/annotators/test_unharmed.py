@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.detail.common import ALL, calls_of_line, keyed, line_of, overlapping
+from tests.capture.annotators.common import ALL, calls_of_line, keyed, line_of, overlapping
 from tests.jobs import TRAINING, Jobs, calls, message_ids
 from tests.transparency.test_bounds import run_bounded
 

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from envprof.capture.compat import call_profile
-from tests.jobs import TRAINING, message_ids
+from envprof.capture.runtime import call_profile
+from tests.jobs import CHECKOUT, TRAINING, message_ids
 
 ADVANCED = {"profiler": "advanced"}
 
@@ -130,6 +130,7 @@ def test_one_thread_is_seen_and_the_jobs_profile_wins_on_each_python(version):
     ]
     if not candidates:
         pytest.skip(f"no Python {version}")
-    command = [candidates[0], "-I", "-c", EACH_PYTHON, call_profile.__file__]
+    script = f"import sys; sys.path.append({str(CHECKOUT)!r})\n{EACH_PYTHON}"
+    command = [candidates[0], "-I", "-c", script, call_profile.__file__]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

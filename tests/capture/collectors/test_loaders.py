@@ -1,6 +1,6 @@
 """`data_process` with workers."""
 
-from tests.detail.common import keyed
+from tests.capture.annotators.common import keyed
 
 JOB = """
 import multiprocessing, sys, threading, time, torch

@@ -1,4 +1,4 @@
-from envprof.capture.observers.causes.cgroups import Cgroups
+from envprof.capture.runtime.cgroups import Cgroups
 
 
 def groups(tmp_path, membership, files):

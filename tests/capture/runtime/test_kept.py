@@ -5,7 +5,7 @@ import collections
 import numpy as np
 import torch
 
-from envprof.capture.observers.causes import kept
+from envprof.capture.runtime import kept
 from tests.jobs import TRAINING
 
 

@@ -2,7 +2,7 @@
 
 JOB = """
 import gc, threading, time
-from envprof.capture.compat.interpreter import stack_of
+from envprof.capture.runtime.interpreter import stack_of
 
 class Garbage:
     def __del__(self):

@@ -7,52 +7,52 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envprof import originals
-from envprof.capture.cpu_clocks import SHORT_NS, UNREAD, CpuClocks
-from envprof.capture.ledger import Mark, StepLedger
-from envprof.capture.observers.sampler import Sampler
-from envprof.capture.pace import Pace
+from envprof.capture.collectors.sampler import Sampler
+from envprof.capture.steps.cadence import Cadence
+from envprof.capture.steps.cpu_clocks import SHORT_NS, UNREAD, CpuClocks
+from envprof.capture.steps.rows import ClockReading, RowBuilder
 from envprof.store.steps import ROW
 
 MS = 1_000_000
 
 
-def readings(pace, steps, *, waits_ms, stall_at=None):
+def readings(cadence, steps, *, waits_ms, stall_at=None):
     """The steps, of 10 ms each, that begin with a reading."""
     found = []
     for step in steps:
         stall_ms = 30 if stall_at and step > stall_at else 0
         now_ns, cpu_ns = (10 * step + stall_ms) * MS, (10 - waits_ms) * step * MS
-        if pace.is_due(step, Mark(now_ns, None, [], 0, cpu_ns, 0, 0, 0)):
+        if cadence.is_due(step, ClockReading(now_ns, None, [], 0, cpu_ns, 0, 0, 0)):
             found.append(step)
     return found
 
 
 @pytest.mark.parametrize("waits_ms", [0, 5, 10])
 def test_a_job_under_way_is_read_every_five_seconds_however_much_it_waits(waits_ms):
-    pace = Pace()
-    assert readings(pace, range(1, 300), waits_ms=waits_ms) == list(range(1, 300))
-    readings(pace, range(300, 6000), waits_ms=waits_ms)
-    assert len(readings(pace, range(6000, 11_000), waits_ms=waits_ms)) == 10
+    cadence = Cadence()
+    assert readings(cadence, range(1, 300), waits_ms=waits_ms) == list(range(1, 300))
+    readings(cadence, range(300, 6000), waits_ms=waits_ms)
+    assert len(readings(cadence, range(6000, 11_000), waits_ms=waits_ms)) == 10
 
 
 def test_an_unusual_wait_brings_a_reading_forward():
-    pace = Pace()
-    stall_at = readings(pace, range(1, 1500), waits_ms=0)[-1] + 200
-    assert stall_at + 1 in readings(pace, range(1500, 1800), waits_ms=0, stall_at=stall_at)
+    cadence = Cadence()
+    stall_at = readings(cadence, range(1, 1500), waits_ms=0)[-1] + 200
+    assert stall_at + 1 in readings(cadence, range(1500, 1800), waits_ms=0, stall_at=stall_at)
 
 
 def test_after_a_queue_every_wait_is_read_for_ten_seconds():
-    pace = Pace()
-    readings(pace, range(1, 1500), waits_ms=5)
-    pace.watch_waits(15_000 * MS)
-    assert len(readings(pace, range(1500, 2500), waits_ms=5)) == 500
-    assert len(readings(pace, range(2500, 3500), waits_ms=5)) < 20
+    cadence = Cadence()
+    readings(cadence, range(1, 1500), waits_ms=5)
+    cadence.watch_waits(15_000 * MS)
+    assert len(readings(cadence, range(1500, 2500), waits_ms=5)) == 500
+    assert len(readings(cadence, range(2500, 3500), waits_ms=5)) < 20
 
 
 @pytest.mark.parametrize(("gap_ms", "placed_ns"), [(40, [30 * MS]), (500, [])])
 def test_a_collection_is_placed_only_by_a_sample_that_was_near_it(monkeypatch, gap_ms, placed_ns):
     monkeypatch.setattr(originals.time, "perf_counter_ns", itertools.count(0, gap_ms * MS).__next__)
-    ledger = StepLedger(0, print)
+    ledger = RowBuilder(0, print)
     sampler = Sampler(ledger)
     ledger.step, ledger.counters.gc_ns = 5, 30 * MS
     sampler.tick()

@@ -1,27 +1,28 @@
-"""Long jobs take the hooks' short way. The records must be what the long way would give."""
+"""Long jobs take the fast path. The records must be what the slow path would give."""
 
 import json
 
 import numpy as np
 import pytest
 
-from envprof.capture import phases
+from envprof.capture.steps import phases
 from envprof.store import steps
 from tests.jobs import TRAINING, Jobs
 
-pytestmark = pytest.mark.xdist_group("cruise")
+pytestmark = pytest.mark.xdist_group("event_log")
 
 SCRIPT = """
 import envprof
-from envprof.capture import dispatch, phases
+from envprof.capture import dispatch
+from envprof.capture.steps import phases
 
 (recording,) = dispatch.recordings
 loader = torch.utils.data.DataLoader(torch.ones(250, 8))
 other = Descent(model[2].parameters())
-step = cruised = 0
+step = fast = 0
 for epoch in range(4):
     for batch in loader:
-        cruised += phases.current.thread.cruise is not None
+        fast += phases.current.thread.event_log is not None
         if step == 500:
             with torch.no_grad():
                 model(batch)
@@ -40,13 +41,13 @@ for epoch in range(4):
             other.step()
         optimizer.step()
         step += 1
-print(cruised)
+print(fast)
 """
 
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    return Jobs(tmp_path_factory.mktemp("cruise")).run(TRAINING, SCRIPT)
+    return Jobs(tmp_path_factory.mktemp("event_log")).run(TRAINING, SCRIPT)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def rows(result):
     return steps.read(result.run_path / result.process["path"] / "steps.bin")
 
 
-def test_most_later_steps_take_the_short_way(result):
+def test_most_later_steps_take_the_fast_path(result):
     assert int(result.stdout.split()[-1]) > 600
 
 
@@ -90,18 +91,19 @@ def test_a_window_that_is_asked_for_opens_on_time(result):
     assert [window["steps"] for window in result.process["windows"]] == [[0], [2, 3, 4], [610, 611]]
 
 
-# Only the job moves the clock, so both ways must give the very same figures.
+# Only the job moves the clock, so both paths must give the very same figures.
 TANGLED = """
 import contextlib, random
-from envprof.capture import dispatch, phases
-from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture import dispatch
+from envprof.capture.steps import phases
+from envprof.capture.hooks import wrappers_like_importlib_bootstrap as wrappers
 
 (recording,) = dispatch.recordings
-chance, now_ns, cruised = random.Random(0), time.perf_counter_ns(), [0, 0]
-recording.ledger._clock = lambda: now_ns
+chance, now_ns, fast = random.Random(0), time.perf_counter_ns(), [0, 0]
+recording.rows._clock = lambda: now_ns
 dispatch.perf_counter_ns = wrappers.perf_counter_ns = lambda: now_ns
-if sys.argv[1] == "long":
-    recording.cruising.offer = lambda thread: None
+if sys.argv[1] == "slow":
+    recording.try_fast_path = lambda thread: None
 
 def work(*_):
     global now_ns, depth
@@ -139,7 +141,7 @@ def elsewhere(action):
     thread.join()
 
 net, depth = Net(1, 1), 0
-lead, second = Outer(net.parameters()), Inner(net.parameters())
+primary, second = Outer(net.parameters()), Inner(net.parameters())
 loader = torch.utils.data.DataLoader(range(10**6), collate_fn=work)
 second_loader = torch.utils.data.DataLoader(range(10**6), batch_size=2, collate_fn=work)
 batches, second_batches = iter(loader), iter(second_loader)
@@ -147,11 +149,11 @@ passes = torch.enable_grad()(lambda: net(torch.ones(1)).sum().backward())
 teach = torch.no_grad()(lambda: net(torch.ones(1)))
 surprises = [
     passes, second.step, teach, lambda: next(batches), lambda: next(second_batches),
-    lambda: next(iter(loader)), lambda: elsewhere(recording.cruising.catch_up),
-    lambda: elsewhere(recording.cruising.stop),
+    lambda: next(iter(loader)), lambda: elsewhere(recording.rows.catch_up),
+    lambda: elsewhere(recording.stop_fast_path),
 ]
 for step in range(3000):
-    under_way = phases.current.thread.cruise
+    under_way = phases.current.thread.event_log
     work()
     next(batches)
     if step > 1500:
@@ -159,39 +161,39 @@ for step in range(3000):
         next(second_batches)
         second.step(passes) if step % 3 else second.step()
     if step % 500 == 499:
-        lead = Outer(net.parameters())
+        primary = Outer(net.parameters())
     if step % 2:
-        lead.step(passes)
+        primary.step(passes)
     else:
         passes()
-        lead.step()
-    cruised[step > 1500] += under_way is not None and under_way is phases.current.thread.cruise
-print(min(cruised))
+        primary.step()
+    fast[step > 1500] += under_way is not None and under_way is phases.current.thread.event_log
+print(min(fast))
 """
 
 
-def test_both_ways_agree_on_a_tangled_job(jobs):
-    found, cruised = {}, {}
-    for way in ("short", "long"):
-        result = jobs.run(TRAINING, TANGLED, args=[way], options={"profiler": "simple"})
+def test_both_paths_agree_on_a_tangled_job(jobs):
+    found, fast = {}, {}
+    for path in ("fast", "slow"):
+        result = jobs.run(TRAINING, TANGLED, args=[path], options={"profiler": "simple"})
         folder = result.run_path / result.process["path"]
         columns = ["index", "flags", "duration_ns", "data_ns", "forward_ns", "backward_ns", "optimizer_ns"]
-        found[way] = (
+        found[path] = (
             steps.read(folder / "steps.bin")[columns].tolist(),
             [(each["name"], each["calls"], each["total_us"]) for each in result.process["regions"]],
             json.loads((folder / "loader-use.json").read_text()),
         )
-        cruised[way] = int(result.stdout)
+        fast[path] = int(result.stdout)
         assert result.process["messages"] == []
-    assert cruised["long"] == 0
-    assert cruised["short"] > 600  # steps that took it from beginning to end, in either half
-    assert len(found["short"][0]) >= 3000
-    assert found["short"] == found["long"]
+    assert fast["slow"] == 0
+    assert fast["fast"] > 600  # steps that took it from beginning to end, in either half
+    assert len(found["fast"][0]) >= 3000
+    assert found["fast"] == found["slow"]
 
 
 SHAPES = """
 from torch.utils.checkpoint import checkpoint
-from envprof.capture import phases
+from envprof.capture.steps import phases
 
 class Wrapping(Descent):
     def step(self):
@@ -210,39 +212,43 @@ shapes = {
 }
 train(350)
 for name, shape in shapes.items():
-    cruised = 0
+    fast = 0
     for _ in range(200):
-        under_way = phases.current.thread.cruise
+        under_way = phases.current.thread.event_log
         model(x).sum().backward()
         shape()
-        cruised += under_way is not None and under_way is phases.current.thread.cruise
-    print(name, cruised)
+        fast += under_way is not None and under_way is phases.current.thread.event_log
+    print(name, fast)
 """
 
 
-def test_common_shapes_of_step_take_the_short_way(jobs):
+def test_common_shapes_of_step_take_the_fast_path(jobs):
     lines = jobs.run(TRAINING, SHAPES).stdout.splitlines()[-5:]
-    cruised = {name: int(steps) for name, steps in map(str.split, lines)}
-    assert len(cruised) == 5
-    assert min(cruised.values()) > 100, cruised
+    fast = {name: int(steps) for name, steps in map(str.split, lines)}
+    assert len(fast) == 5
+    assert min(fast.values()) > 100, fast
 
 
 LATE_WINDOW = """
-from envprof.capture import dispatch, phases
+from envprof.capture import dispatch
+from envprof.capture.steps import phases
 
-cruised = []
+fast = []
 def during(step):
-    cruised.append(phases.current.thread.cruise is not None)
+    fast.append(phases.current.thread.event_log is not None)
     if step == 600:
         dispatch.recordings[0].plan.add("late", 610, 3)
 train(700, during)
-print(sum(cruised))
+print(sum(fast))
 """
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"with_stack": True, "record_shapes": True, "profile_framework": "all"}, {"profiler": "advanced"}],
+    [
+        {"with_stack": True, "with_modules": True, "record_shapes": True, "profile_framework": "all"},
+        {"profiler": "advanced"},
+    ],
 )
 def test_what_records_only_in_windows_rests_between_them(jobs, options):
     result = jobs.run(TRAINING, LATE_WINDOW, options=options)
@@ -257,57 +263,67 @@ def test_what_records_only_in_windows_rests_between_them(jobs, options):
         return sorted(event["name"] for event in events if event["name"] in phases.NAMES)
 
     assert contents(late) == contents(early) != []
+    if options.get("with_modules"):
+        called = [
+            sorted(
+                event["name"] for event in result.trace(window)["traceEvents"] if "nn.Module" in event["name"]
+            )
+            for window in (early, late)
+        ]
+        assert called[0] == called[1] != []
 
 
 UNUSUAL_THEN_ORDINARY = """
-from envprof.capture import phases
+from envprof.capture.steps import phases
 
-cruised = [0, 0]
+fast = [0, 0]
 for step in range(1400):
     if step >= 400:
-        cruised[step >= 900] += phases.current.thread.cruise is not None
+        fast[step >= 900] += phases.current.thread.event_log is not None
     if step < 900:
         iter(torch.utils.data.DataLoader([]))
     model(torch.ones(8)).sum().backward()
     optimizer.step()
-print(*cruised)
+print(*fast)
 """
 
 
-def test_the_short_way_is_seldom_tried_while_no_step_can_take_it(jobs):
+def test_the_fast_path_is_seldom_tried_while_no_step_can_take_it(jobs):
     unusual, ordinary = map(int, jobs.run(TRAINING, UNUSUAL_THEN_ORDINARY).stdout.split()[-2:])
     assert 0 < unusual < 25
     assert ordinary > 400
 
 
 ENDLESS_EVALUATION = """
-from envprof.capture import dispatch, phases
+from envprof.capture import dispatch
+from envprof.capture.steps import phases
 
 (recording,) = dispatch.recordings
 recording.writer.background.stop(10)
-while not phases.current.thread.cruise:
+while not phases.current.thread.event_log:
     train(1)
-tape, identity = phases.current.thread.cruise.tape, torch.nn.Identity()
+entries, identity = phases.current.thread.event_log.entries, torch.nn.Identity()
 with torch.no_grad():
     for _ in range(200_000):
         identity(None)
-assert phases.current.thread.cruise.tape is tape
+assert phases.current.thread.event_log.entries is entries
 deadline = time.monotonic() + 10
-while len(tape) > 100_000 and time.monotonic() < deadline:
+while len(entries) > 100_000 and time.monotonic() < deadline:
     time.sleep(0.01)
-print(len(tape))
+print(len(entries))
 """
 
 
-def test_the_tape_stays_short_while_nothing_is_written(jobs):
+def test_the_event_log_stays_short_while_nothing_is_written(jobs):
     assert int(jobs.run(TRAINING, ENDLESS_EVALUATION).stdout.split()[-1]) <= 100_000
 
 
 # Each step computes for 4 ms and waits for 1 ms, by clocks that only the job moves.
 UNDER_WAY = """
-from envprof.capture import dispatch, ledger
-from envprof.capture.compat import wrappers_like_importlib_bootstrap as wrappers
-from envprof.capture.observers.causes import procfs
+from envprof.capture import dispatch
+from envprof.capture.steps import rows
+from envprof.capture.hooks import wrappers_like_importlib_bootstrap as wrappers
+from envprof.capture.runtime import procfs
 
 (recording,) = dispatch.recordings
 now_ns, cpu_ns, readings = time.perf_counter_ns(), 1, 0
@@ -317,9 +333,9 @@ def read_cpu():
     readings += step >= 2200
     return cpu_ns
 
-recording.ledger._clock = dispatch.perf_counter_ns = wrappers.perf_counter_ns = lambda: now_ns
-ledger.thread_time_ns = wrappers.thread_time_ns = read_cpu
-ledger.process_time_ns = wrappers.process_time_ns = lambda: 3 * cpu_ns
+recording.rows._clock = dispatch.perf_counter_ns = wrappers.perf_counter_ns = lambda: now_ns
+rows.thread_time_ns = wrappers.thread_time_ns = read_cpu
+rows.process_time_ns = wrappers.process_time_ns = lambda: 3 * cpu_ns
 procfs.run_queue_ns = lambda *_: 0
 other = Descent(model.parameters())
 for step in range(3000):

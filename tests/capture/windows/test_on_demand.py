@@ -6,12 +6,12 @@ import itertools
 
 import pytest
 
-from envprof.capture.observers.live.slow import Slowing
-from envprof.capture.plan import Plan
+from envprof.capture.collectors.slow_steps import Slowing
+from envprof.capture.windows.plan import Plan
 from envprof.schedule import schedule
-from envprof.store import live
+from envprof.store import requests
 from envprof.store.folder import RunFolder
-from tests.ranks.running import STEERED, Job, command, finding
+from tests.rules.running import STEERED, Job, command, finding
 
 MS = 1_000_000
 UNTIL_TOLD = """
@@ -89,8 +89,8 @@ def test_when_steps_count_as_slower(stretches, expected):
 
 def test_capture_slow_is_bounded_and_shows_what_changed(tmp_path, capsys):
     script = """
-    from envprof.capture.observers.live import slow
-    slow.MOST_WINDOWS = 1
+    from envprof.capture.collectors import slow_steps
+    slow_steps.MAX_WINDOWS = 1
     big = torch.randn(200, 200)
 
     def sort_for(seconds):
@@ -136,13 +136,13 @@ def test_capture_says_why_a_job_cannot_record(tmp_path, capsys):
         job.wait_for(lambda summary: summary["processes"])
         status, _, err = command(capsys, "capture", job.run)
         assert (status, "has not ended a step yet" in err) == (2, True)
-        job.tell("go")
+        job.note("go")
         job.wait_for_steps(5)
         (job.run / "requests").mkdir()
         (job.run / "requests" / "damaged.json").write_text('{"first_step": ')
         status, _, err = command(capsys, "capture", job.run.parent)
         assert (status, err) == (2, "envprof: the job: cannot record: profiler simple has no windows\n")
-        job.tell("end")
+        job.note("end")
         (result,) = job.finish()
     assert "internal-error" not in result.stderr
     status, _, err = command(capsys, "capture", job.run)
@@ -151,8 +151,8 @@ def test_capture_says_why_a_job_cannot_record(tmp_path, capsys):
 
 def test_capture_ignores_an_earlier_attempts_request_and_notices_the_end(tmp_path, capsys):
     (tmp_path / "runs" / "job").mkdir(parents=True)
-    live.write_request(
-        RunFolder(tmp_path / "runs" / "job"), live.Request(first_step=7, steps=1, lead_steps=9)
+    requests.write_request(
+        RunFolder(tmp_path / "runs" / "job"), requests.Request(first_step=7, steps=1, lead_steps=9)
     )
     script = """
     train(12)

@@ -7,16 +7,16 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envprof.capture.plan import Plan
-from envprof.capture.profilers.base import Capture, Recorder
-from envprof.capture.windows import Windows
+from envprof.capture.windows.backend import Backend, Capture
+from envprof.capture.windows.machine import Windows
+from envprof.capture.windows.plan import Plan
 from envprof.schedule import schedule
 
 MAIN, OTHER = 1, 2
 
 
-class World(Recorder):
-    """Recorder and host in one. It fails on whatever would crash torch."""
+class World(Backend):
+    """Backend and host in one. It fails on whatever would crash torch."""
 
     capacity_events = 1000
     bytes_per_event = 10
@@ -73,7 +73,7 @@ class World(Recorder):
     def job_profiler_active(self):
         return False
 
-    def opened(self, part):
+    def opened(self, segment):
         pass
 
     closing = opened
@@ -81,14 +81,14 @@ class World(Recorder):
     def trace_metadata(self):
         return {}
 
-    def save(self, part, capture):
-        self.saved.append((part, capture))
+    def save(self, segment, capture):
+        self.saved.append((segment, capture))
 
-    def tell(self, message):
+    def note(self, message):
         self.ids.append(message.id)
 
     def recorded(self):
-        return [part.steps for part, _ in self.saved]
+        return [segment.steps for segment, _ in self.saved]
 
 
 @pytest.mark.filterwarnings("ignore:Profiler won't be using warmup")
@@ -108,7 +108,7 @@ def test_windows_hold_the_steps_that_torch_would_record(skip_first, wait, warmup
             expected.append([])
     world.step()
     assert world.recorded() == expected[:-1]
-    assert all(part.complete for part, _ in world.saved)
+    assert all(segment.complete for segment, _ in world.saved)
     assert world.ids == []
 
 
@@ -116,7 +116,7 @@ def test_large_steps_get_a_part_each():
     world = World(wait=0, warmup=0, active=3, repeat=1)
     for _ in range(4):
         world.step(events=600)
-    assert [(part.name, part.steps, part.complete) for part, _ in world.saved] == [
+    assert [(segment.name, segment.steps, segment.complete) for segment, _ in world.saved] == [
         ("from-step-0", [0], True),
         ("from-step-0.2", [1], True),
         ("from-step-0.3", [2], True),
@@ -131,7 +131,7 @@ def test_an_overflowing_step_is_cut_and_the_next_recorded():
     assert world.owner is None
     world.step()
     world.step()
-    assert [(part.steps, part.complete) for part, _ in world.saved] == [([], False), ([1], True)]
+    assert [(segment.steps, segment.complete) for segment, _ in world.saved] == [([], False), ([1], True)]
     assert world.ids == ["window-cut"]
 
 
@@ -161,4 +161,4 @@ def test_no_order_of_events_crashes_overfills_or_repeats(actions, whole_process,
     assert sum(capture.size_bytes for _, capture in world.saved) <= limit_bytes
     steps = [step for steps in world.recorded() for step in steps]
     assert steps == sorted(set(steps))
-    assert len({part.name for part, _ in world.saved}) == len(world.saved)
+    assert len({segment.name for segment, _ in world.saved}) == len(world.saved)

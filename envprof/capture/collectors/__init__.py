@@ -1,0 +1,61 @@
+"""What is measured beside the steps and windows. Each collector has a file here, and a line below."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from envprof.capture import annotators
+from envprof.capture.backends import user
+from envprof.capture.collectors.backward import BackwardClock
+from envprof.capture.collectors.children import ChildrenCost
+from envprof.capture.collectors.compile_time import CompileTimer
+from envprof.capture.collectors.gc_time import GcTimer
+from envprof.capture.collectors.hangs import HangWatch
+from envprof.capture.collectors.heap import HeapTrimmer
+from envprof.capture.collectors.host_memory import HostMemory
+from envprof.capture.collectors.loaders import LoaderUse
+from envprof.capture.collectors.machine import MachineLoad
+from envprof.capture.collectors.noise import MachineNoise
+from envprof.capture.collectors.prober import Prober
+from envprof.capture.collectors.regions import Regions
+from envprof.capture.collectors.requests import Requests
+from envprof.capture.collectors.sampler import Sampler
+from envprof.capture.collectors.slow_steps import SlowCapture
+from envprof.capture.context import Collector, WindowContext
+from envprof.capture.steps.cadence import Cadence
+
+
+def make_collectors(
+    context: WindowContext, of_backend: Sequence[Collector], cadence: Cadence, stepping: Callable[[], object]
+) -> Iterator[Collector]:
+    """Collectors hear of events in this order, and of a window's end in the reverse order.
+
+    Those behind a rare option are imported only if it is set, because every job waits for these imports.
+    """
+    options, rows = context.options, context.rows
+    yield from (HostMemory(rows.counters), Sampler(rows), MachineNoise(), HeapTrimmer())
+    yield from (ChildrenCost(context), Regions(context), *of_backend)
+    if user.is_named(options.profiler):
+        yield user.UserProfiler(context)
+    if options.device != "cpu":
+        from envprof.capture.collectors.device_memory import AllocatorWatch
+
+        yield AllocatorWatch(context)
+    if options.device in ("cuda", "xpu") and options.sync_enable:
+        from envprof.capture.collectors.device_clock import DeviceClock
+
+        yield DeviceClock(context)
+    if options.data_process:
+        from envprof.capture.collectors.loader_waits import LoaderClock
+
+        yield LoaderClock(context)
+    if options.parallel_strategy:
+        from envprof.capture.collectors.parallelism import ParallelSurvey
+
+        yield ParallelSurvey()
+    yield from annotators.make_annotators(context)
+    loaders = LoaderUse(rows)
+    yield from (GcTimer(rows.counters), CompileTimer(context), MachineLoad(cadence, stepping), loaders)
+    yield from (Prober(context, loaders), Requests(context), HangWatch(rows), BackwardClock(context))
+    if options.capture_slow and context.windows:  # after the prober, whose flag on a step it reads
+        yield SlowCapture(context, options.capture_slow)

@@ -1,0 +1,1 @@
+"""The wrappers around torch's functions, and their installation."""

@@ -1,0 +1,1 @@
+"""What envprof needs of CPython and the operating system."""

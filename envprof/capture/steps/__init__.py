@@ -1,0 +1,1 @@
+"""The step rule, the event log, and the rows of the step log."""

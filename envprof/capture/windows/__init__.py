@@ -1,0 +1,1 @@
+"""When operators are recorded."""

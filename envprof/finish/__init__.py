@@ -1,0 +1,1 @@
+"""What happens as a process ends: who merges, publishing and uploading."""

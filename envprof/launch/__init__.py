@@ -1,0 +1,1 @@
+"""Which process this is, and which run it joins."""

@@ -1,0 +1,89 @@
+"""Runs the rules, and merges and orders their findings. A false alarm is worse than a miss."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envprof.analysis.evidence import Evidence
+from envprof.messages import Message
+from envprof.rules import memory_growth, peer_waits
+from envprof.rules.registry import RULES, Rule
+from envprof.summary.findings import Checkup, Finding
+from envprof.summary.run import Summary
+
+# Importing a rule's file registers the rule.
+for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+    importlib.import_module(f"{__package__}.{_module.name}")
+
+
+def judge_process(evidence: Evidence) -> list[Finding]:
+    """The findings for one process. A rule that fails leaves a message in the process instead."""
+    process = evidence.process
+    found = _run([rule for rule in RULES.values() if "ranks" not in rule.needs], evidence, process.messages)
+    return merged(replace(finding, rank=process.rank) for finding in found)
+
+
+def judge_ranks(summary: Summary) -> list[Finding]:
+    """The run's findings. `summary.findings` holds those of its processes."""
+    evidence = Evidence(summary.processes[0], run=summary)
+    found = _run([rule for rule in RULES.values() if "ranks" in rule.needs], evidence, summary.messages)
+    straggler = next((finding for finding in found if finding.id == "straggler"), None)
+    return merged([*peer_waits.without_peer_waits(summary.findings, evidence.ranks, straggler), *found])
+
+
+def checkup(evidence: Evidence) -> Checkup:
+    trend = memory_growth.host_trend(evidence)
+    return Checkup(
+        enough_steps=evidence.enough_steps, memory_trend=trend, device_idle_share=evidence.idle_share
+    )
+
+
+def _run(rules: list[Rule], evidence: Evidence, messages: list[Message]) -> list[Finding]:
+    found: list[Finding] = []
+    for rule in rules:
+        try:
+            found += list(_apply(rule, evidence))
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error)[:100]}"
+            messages.append(
+                Message("rule-failed", f"the rule {rule.id} failed ({cause}), so it found nothing.")
+            )
+    return [finding for finding in found if not any(_supersedes(other, finding) for other in found)]
+
+
+def _apply(rule: Rule, evidence: Evidence) -> Iterator[Finding]:
+    for finding in rule.find(evidence) if all(map(evidence.has, rule.needs)) else ():
+        if rule.host_time and evidence.idle_is_unknown:
+            doubt = "The device's idle time is unknown: if it was busy meanwhile, this costs nothing."
+            finding = replace(finding, severity="info", advice=f"{finding.advice} {doubt}")
+        yield finding
+
+
+def _supersedes(finding: Finding, other: Finding) -> bool:
+    test = RULES[finding.id].supersedes
+    return test is not None and other.id != finding.id and test(finding, other)
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """Orders by the time at stake. Ranks share the costliest finding for each id, location and subject."""
+    kept: dict[object, Finding] = {}
+    for number, finding in enumerate(sorted(findings, key=_urgency)):
+        key = (finding.id, finding.severity == "info", finding.location, finding.subject)
+        first = kept.setdefault(key, replace(finding, other_ranks=list(finding.other_ranks)))
+        if finding.rank is not None and first.rank is not None and finding.rank != first.rank:
+            first.other_ranks = sorted({*first.other_ranks, finding.rank, *finding.other_ranks})
+        elif finding.message != first.message:
+            kept[number] = finding
+    return list(kept.values())
+
+
+def _urgency(finding: Finding) -> tuple[int, bool, bool, float]:
+    # A summary from a later release can hold ids that have no rule here.
+    order = RULES[finding.id].order if finding.id in RULES else 0
+    informs = finding.severity == "info"
+    return min(order, 0), informs, informs and order > 0, -(finding.share or 0)

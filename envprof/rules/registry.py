@@ -1,0 +1,51 @@
+"""The `rule` decorator, with which each file in this package declares its rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Literal, NamedTuple
+
+from envprof.analysis.evidence import Evidence, Need
+from envprof.summary.findings import Finding
+
+Find = Callable[[Evidence], Iterable[Finding]]
+Supersedes = Callable[[Finding, Finding], bool]
+PeerWait = Literal["host", "device"]
+
+
+class Rule(NamedTuple):
+    id: str
+    find: Find
+    needs: Collection[Need]
+    host_time: bool
+    peer_wait: PeerWait | None
+    supersedes: Supersedes | None
+    order: int
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    id: str,
+    *,
+    needs: Collection[Need],
+    host_time: bool = False,
+    peer_wait: PeerWait | None = None,
+    supersedes: Supersedes | None = None,
+    order: int = 0,
+) -> Callable[[Find], Find]:
+    """Declares the rule for the findings with this id.
+
+    needs: the rule runs only on evidence that has all of these.
+    host_time: it judges the host's time, so it only informs where the device's idle time is unknown.
+    peer_wait: a wait for another rank can look like this finding, on the host's clock or on the device's.
+    supersedes: given one of its findings and another rule's, says whether the second is to be dropped.
+    order: below 0, its findings come before all others. Above 0, they come last among those that only inform.
+    """
+
+    def register(find: Find) -> Find:
+        RULES[id] = Rule(id, find, needs, host_time, peer_wait, supersedes, order)
+        return find
+
+    return register
