@@ -25,6 +25,7 @@ from envprof.originals import main_thread_id, os, threads, time
 from envprof.store.records import EndStatus
 
 _SAVE_WAIT_S = 0.25
+_EXIT_WAIT_S = 2.0
 
 
 class _Job:
@@ -151,7 +152,7 @@ class _Job:
             if recording.identity.is_orphan():
                 self._finish("finished")
             else:
-                recording.writer.submit(lambda folder: None, _SAVE_WAIT_S)
+                recording.writer.await_flush(_EXIT_WAIT_S)
 
     def _arm_sigterm(self, recording: Recording) -> None:
         if threads.get_ident() == main_thread_id():

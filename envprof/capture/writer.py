@@ -76,6 +76,12 @@ class Writer:
             done.acquire(timeout=wait_s)
             self._waited_s += min(time.monotonic() - now_s, wait_s)
 
+    def await_flush(self, wait_s: float) -> None:
+        """For a process that is about to end. Its writing thread may be stopped, as just after a fork."""
+        self._waited_s = -wait_s
+        self.background.start()
+        self.submit(lambda folder: None, wait_s)
+
     def flush(self, *, final: bool = False) -> None:
         with self._lock:
             if self._ended:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.builds import CPU_BUILD
 from tests.jobs import TRAINING, calls, message_ids
 
 
@@ -95,21 +96,38 @@ capture.steps.rows:RowBuilder.end_step capture.steps.cadence:Cadence.is_due
 capture.windows.plan:Plan.window_for capture.windows.machine:Windows.begin_step
 capture.windows.machine:Windows.watch capture.windows.machine:Windows.before_backward
 capture.window_host:WindowHost.opened capture.window_host:WindowHost.closing
-capture.window_host:WindowHost.save capture.compat.kineto:Session.start
+capture.window_host:WindowHost.save
 capture.compat.ranges:OpenRanges.end_all capture.compat.ranges:OpenRanges.__init__
-capture.backends.pytorch:KinetoBackend.begin_step capture.backends.pytorch:KinetoBackend.collect
 capture.collectors.sampler:Sampler.tick capture.collectors.sampler:Sampler.flush
 launch.identity:Identity.make_folder store.steps.append
 capture.dispatch._optimizers_done capture.compat.ranges.in_backward
 capture.steps.rows:RowBuilder.add_past_step capture.steps.fast_path:FastPath._read
 capture.steps.fast_path:FastPath.start capture.steps.cpu_clocks:CpuClocks.complete finish.ending:Ending.end
 """.split()  # noqa: SIM905
+IN_KINETO = [
+    "capture.compat.kineto:Session.start",
+    "capture.backends.pytorch:KinetoBackend.begin_step",
+    "capture.backends.pytorch:KinetoBackend.collect",
+]
+IN_LEGACY = [
+    "capture.compat.legacy.start",
+    "capture.compat.ranges:OpenRanges.__init__",
+    "capture.compat.ranges:OpenRanges.end_all",
+    "capture.backends.legacy:LegacyBackend.begin_step",
+    "capture.backends.legacy:LegacyBackend.collect",
+]
 
 
-def test_an_exception_in_any_hook_gives_one_line(jobs):
-    targets = [f"envprof.{target}" for target in TARGETS]
+@pytest.mark.parametrize(
+    ("profiler", "names"),
+    [("pytorch", TARGETS + IN_KINETO * CPU_BUILD), ("legacy", IN_LEGACY)],
+    ids=["pytorch", "legacy"],
+)
+def test_an_exception_in_any_hook_gives_one_line(jobs, profiler, names):
+    targets = [f"envprof.{name}" for name in names]
+    env = {"MALLOC_PERTURB_": "165", "KINETO_LOG_LEVEL": "6"}
     result = jobs.run(
-        TRAINING, SABOTAGE, args=targets, env={"MALLOC_PERTURB_": "165"}, options={"quiet": True}
+        TRAINING, SABOTAGE, args=targets, env=env, options={"quiet": True, "profiler": profiler}
     )
     loss, status = result.stdout.splitlines()[:2]
     assert (status, result.stdout) == ("0", f"{loss}\n0\n" * len(targets))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from envprof.capture.annotators.own_ranges import OwnRanges
 from envprof.capture.compat import parallel
 from envprof.capture.context import Collector
@@ -26,6 +28,11 @@ class GroupNotes(Collector):
                 name = issued.process_group[0]
                 size = {"Group size": sizes[name]} if name in sizes else {}
                 args = {"Process Group Name": name, **size}
+                if len(set(issued.input_dtypes)) == 1:  # the legacy profiler's events have no dtypes
+                    args |= {
+                        "In msg nelems": sum(map(math.prod, issued.input_sizes)),
+                        "dtype": issued.input_dtypes[0],
+                    }
                 at_ns = issued.time_created_ns
                 self._ranges.add(
                     own.OwnEvent(own.GROUP, "process group", unix_ns=at_ns, phase="i", args=args)

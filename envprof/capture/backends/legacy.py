@@ -35,14 +35,16 @@ class LegacyBackend(Backend):
         self._events = self._own_events = 0
         self._native_thread = threads.get_native_id()
         self._started_ns = time.time_ns()
-        legacy.start(
-            shapes=self._with_shapes,
-            memory=options.profile_memory,
-            flops=options.with_flops,
-        )
         self._open_ranges = ranges.OpenRanges()
-        if options.with_flops:
-            legacy.hide_flops_warnings()
+        try:
+            if options.with_flops:
+                legacy.hide_flops_warnings()
+            # This comes last. A failure after it would leave the profiler running, in the way of the job's.
+            legacy.start(shapes=self._with_shapes, memory=options.profile_memory, flops=options.with_flops)
+        except Exception:
+            legacy.restore_warnings()
+            self._open_ranges.forget()
+            raise
 
     def begin_step(self, index: int | None) -> None:
         self._own_events += index is not None

@@ -26,6 +26,8 @@ class Issued(msgspec.Struct):
 
     time_created_ns: int
     process_group: list[str]  # name and description
+    input_sizes: list[list[int]] = msgspec.field(default_factory=list)
+    input_dtypes: list[str] = msgspec.field(default_factory=list)
     is_p2p: bool = False  # only some versions record `send` and `recv`
 
 
@@ -55,7 +57,7 @@ def groups() -> list[Group]:
 
 
 def recent_collectives() -> list[Issued]:
-    """gloo's, with the group that its trace events lack. Empty before torch 2.8, or with the backend off."""
+    """gloo's, with the group that its trace events lack. Empty before torch 2.8, or with the recorder off."""
     dump = names.find("_C._distributed_c10d._dump_fr_trace_json")
     if dump is None or not group_count():
         return []

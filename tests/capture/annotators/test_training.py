@@ -11,6 +11,7 @@ from envprof.analysis.trace.numbers import analyse
 from envprof.reader.load import load_summary
 from envprof.report import csv as csv_report
 from envprof.report import html, markdown, text
+from tests.builds import needs_kineto
 from tests.capture.annotators.common import ALL, keyed, line_of, overlapping
 from tests.jobs import QUICK_OPTIMIZER, Jobs, message_ids
 
@@ -187,6 +188,7 @@ def test_memory(detail, torchs):
     assert {name: ours.get(name, 0) for name in theirs} == theirs
 
 
+@needs_kineto
 def test_what_was_alive_at_the_peak(runs):
     run = runs["pytorch"]
     alive = run.process["detail"]["memory"][0]["alive_at_peak"]
@@ -316,6 +318,7 @@ def test_an_option_with_nothing_to_show_says_so(run, detail):
     ]
 
 
+@needs_kineto
 def test_every_report_has_every_table(runs):
     run = runs["pytorch"]
     summary = load_summary([run.run_path])
