@@ -150,14 +150,14 @@ class Evidence:
         return min(1 - (total(apart) - usual_ns * count(apart)) / self.loop_ns, 1)
 
     def share(self, time_ns: float) -> float:
-        """Of the loop, for a time that was summed over `rows`."""
+        """The share of the loop for a time that was summed over `rows`."""
         return min(time_ns / max(total(self.rows), 1), 1) * self._rows_share
 
     def reaches(self, least_share: float, share: float, step_ns: float, phases: Sequence[str]) -> bool:
-        """Whether `step_ns` of each step's `phases`, `share` of the loop, is `least_share` or would be.
+        """Whether `share` reaches `least_share`, or would on a quiet machine. `step_ns` is its time a step.
 
-        Threads that wait for each other on a busy machine make the model many times slower, which hides other
-        costs. There the quickest passes show what the model needs.
+        On a busy machine, threads that wait for each other slow the model many times over, which hides other
+        costs. The quickest passes show what the model needs without that.
         """
         if share >= least_share or (self.queued_share or 0) <= _BUSY_SHARE:
             return share >= least_share
@@ -193,7 +193,7 @@ class Evidence:
         return self.idle.during(rows, host_ns, phases) if self.idle else host_ns
 
     def may_await_device(self, phases: Sequence[str]) -> bool:
-        """Then samples in `phases` show where the host waits, and not what is slow."""
+        """Whether samples in `phases` may show the host waiting for the device, rather than slow code."""
         return self.idle is not None and list(phases) != ["data"] and self.idle.may_be_awaited_in(phases)
 
     @property
@@ -222,7 +222,7 @@ class Evidence:
 
     @property
     def loader(self) -> snapshots.Loader | None:
-        """The one that feeds the steps, rather than evaluation."""
+        """The loader that feeds the steps, rather than evaluation."""
         return max(self._loaders.loaders, key=lambda loader: loader.steps, default=None)
 
     @functools.cached_property
@@ -231,7 +231,7 @@ class Evidence:
 
     @property
     def queued_share(self) -> float | None:
-        """Of the time, the stepping thread was ready to run but had no core."""
+        """The share of the time that the stepping thread was ready to run but had no core."""
         machine = self.machine
         if machine is None or machine.queued_ns is None or not machine.watched_ns:
             return None

@@ -12,8 +12,8 @@ from envprof.analysis.stacks import Chain, Stacks, Weights, added, heaviest, mai
 from envprof.store.snapshots import Probe
 
 _MAX_EVENT_NS = 500  # what one event can add to a line's time
-# Amid much tracing, brief operators find the caches cold and lose the GIL to the sampler. This part of their
-# time is put down to that, as long as it is a small part of all that tracing added.
+# Heavy tracing slows brief operators too, through cold caches and the sampler taking the GIL. So this part of
+# their time counts as tracing's cost, as long as it is a small part of that cost.
 _BRIEF_OPERATOR_NS = 500_000
 _COLD_PART = 0.45
 _COLD_PART_OF_ADDED = 0.15
@@ -48,14 +48,14 @@ class _Split(NamedTuple):
 def explain(evidence: Evidence, stacks: Stacks, phases: Sequence[str], usual_ns: float) -> Lines | None:
     """`usual_ns` is the phases' time in a step, by the clocks. None if the evidence shows no lines."""
     probes = [probe for probe in evidence.probes.steps if phases[0] in probe.usual_ns]
-    # Those made before the phase had grown to its present length show something else.
+    # A probe from before the phase grew to its present length shows other code.
     probes = [p for p in probes if 2 * _usual_ns(p, phases) >= _usual_ns(probes[-1], phases)]
     sampled = None if evidence.may_await_device(phases) else _from_samples(stacks, phases, usual_ns)
     waits = evidence.waiting_ns > usual_ns / 2
     if whole := [probe for probe in probes if not probe.out_of_events and not probe.met_compiled_code]:
         return from_probes(whole, phases)
     if cut := [probe for probe in probes if probe.out_of_events]:
-        # It met a long loop. Samples may show something larger further on, unless the loop blinds them.
+        # The probe ran out of events in a long loop. Samples may show a larger cost later in the phase.
         probed = from_probes(cut, phases, usual_ns)
         seen_ns = statistics.median(sum(s.every_ns for s in _splits(p, phases).values()) for p in cut)
         if not sampled or not sampled.every or heaviest(sampled.every) in probed.every:
@@ -85,7 +85,7 @@ def from_probes(probes: Sequence[Probe], phases: Sequence[str], scale_to_ns: flo
 
 
 def _splits(probe: Probe, phases: Sequence[str]) -> dict[Chain, _Split]:
-    """Without the time that tracing added, which the unprobed steps' clocks give away."""
+    """Subtracts the time that tracing added, which is known from the steps that were not probed."""
     lines = [line for line in probe.lines if line.phase in phases]
     traced_ns = sum(line.python_ns + line.torch_ns + line.array_ns for line in lines)
     added_ns = max(traced_ns - _usual_ns(probe, phases), 0)

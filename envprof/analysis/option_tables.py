@@ -38,7 +38,7 @@ def add(process: Process, files: ProcessFiles, keep: Keep | None) -> None:
         if not waits:
             _note_empty(process, "data_process", "no DataLoader was used")
     for part, (option, reason) in _FROM_TRACES.items():
-        # Without its option a part may be there by the way, as shapes are for FLOPs, and incomplete.
+        # A part can be there without its option, as shapes are with FLOPs, but it may then be incomplete.
         if numbers and options.get(option):
             setattr(found, part, getattr(numbers.extras, part, None))
             if getattr(found, part) is None:

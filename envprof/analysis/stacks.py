@@ -65,13 +65,16 @@ class Stacks:
         return {chain[:length] for chain in chains for length in range(1, len(chain) + 1)}
 
     def holds_model(self, chain: Chain) -> bool:
-        """Whether the model runs below this line too, as below a trainer's `fit()`: it explains nothing."""
+        """Whether the model runs below this line too, as below a trainer's `fit()`.
+
+        Such a line explains nothing.
+        """
         return not chain or chain in self._model_callers
 
     def origin(self, number: int) -> Chain:
-        """The stack down to the call with which the loop left the model's path.
+        """The outer part of the stack, down to the first call that does not lead to the model.
 
-        It is the same wherever below that call a sample lands. Lines of the loop itself count as one.
+        Samples anywhere below that call get the same origin, and so do all the lines of the loop itself.
         """
         chain = self[number].chain
         length = next((n for n in range(1, len(chain)) if not self.holds_model(chain[:n])), len(chain) - 1)
@@ -103,9 +106,10 @@ def function_of(chain: Chain) -> tuple[str, str]:
 
 
 def main_line(weights: Weights, whole: float | None = None) -> Chain:
-    """The line behind much of `whole`, which is all the weight unless given. Empty if no line stands out.
+    """The line that accounts for much of `whole`, by default all the weight. Empty if none stands out.
 
-    It is the heaviest line of a function that takes much by itself, or else the deepest call that holds much.
+    If one function's own lines are costly, it is the costliest of them. Otherwise it is the deepest call that
+    contains much of the weight.
     """
     least = _MAIN_SHARE * (sum(weights.values()) if whole is None else whole)
     chains = {chain: weight for chain, weight in weights.items() if chain and weight > 0}

@@ -1,4 +1,4 @@
-"""Two sets of runs -> whether the new one is slower, by how much, and why."""
+"""Says whether the new set of runs is slower than the base, by how much, and why."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The change in step time that is the job's doing, as draws from what the evidence leaves possible."""
+"""Estimates the change in step time that the code caused, as random draws from its distribution."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def estimate(base: Timing, new: Timing, given: Circumstances) -> Estimate:
         chance.exponential(size=(_DRAWS, len(side.stalls_us))) @ side.stalls_us for side in (base, new)
     )
     before_us = before_us + base_stalls_us * speeds ** chance.random(_DRAWS)
-    # Contention that the clocks cannot place tends to cost either nothing or all that it could.
+    # The clocks cannot show what contention cost. It is usually either nothing or the most that it could be.
     base_kept, new_kept = (1 - side.unsure_share * chance.beta(0.25, 0.25, _DRAWS) for side in (base, new))
     ratios = np.maximum(after_us + new_stalls_us, 0) * new_kept / np.maximum(before_us * base_kept, 1e-3)
 

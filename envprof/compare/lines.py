@@ -30,7 +30,7 @@ def changes(
         proven = [c for c in longer if c.samples is None and c.step_us > sum(s.step_us for s in shorter) > 0]
         for old, now in _paired(*costs):
             old_us, now_us = old.step_us * speed if old else 0, now.step_us if now else 0
-            # Where a sample lands is a matter of chance, so counts of them scatter by their root.
+            # Samples land at random, so a count of n varies by about the square root of n.
             error_us = math.sqrt(sample_us * (old_us + now_us) / 2)
             moved_us = (now_us - old_us) * math.copysign(1, phase_us)
             sure = moved_us > _SIGMAS * error_us or old in proven or now in proven

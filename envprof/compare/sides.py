@@ -1,4 +1,4 @@
-"""A path -> the runs of one side, and the process in them that is compared."""
+"""Finds the runs of one side at a path, and the process in each that is compared."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One side's step time, part by part, and how well its runs pin that down."""
+"""One side's step time by phase, and its uncertainty."""
 
 from __future__ import annotations
 

@@ -38,7 +38,8 @@ class Ending:
         try:
             if folder:
                 publish.save_process(folder)
-                # There may be no last rank now. Done before leaving, so that it cannot replace a last one's.
+                # Other ranks may be killed now, so report early. This precedes leaving, so the last rank's
+                # report wins.
                 if first_crash and (self._size() or 0) <= MAX_WITH_TABLES:
                     publish.save_run(self._run, traces=False)
                 if slot and not who.parent_reports:
@@ -68,13 +69,16 @@ class Ending:
         self._upload([folder] if folder else [], ended=1)
 
     def _end_last(self, slot: RankSlot, slots: list[str]) -> None:
-        """The last on this disk so far. Others may be on other disks, or may not have started."""
+        """Ends the last rank on this disk so far.
+
+        Other ranks may be on other disks, or may not have started.
+        """
         size, grouped = self._size(), self._who.grouped
         whole = len(slots) >= size if size else False
         if not self._run.exists():
             if whole:
                 slot.round.discard()
-        # Ranks that run one after another are all the last, and each would merge all before it.
+        # If ranks run one after another, each is the last, and merging in each would take quadratic time.
         elif whole or grouped or len(slots) <= MAX_WITH_TABLES:
             leads = "0" in slots
             prints = whole or (leads and (grouped or not size))
@@ -151,6 +155,6 @@ class Ending:
 
 
 def _short(path: Path) -> str:
-    """Relative to the folder that the job was started in, where its user still is."""
+    """The path relative to the folder in which the job was started, since that is where the user is."""
     started_in = os.environ.get("PWD", "")
     return str(path.relative_to(started_in) if started_in and path.is_relative_to(started_in) else path)

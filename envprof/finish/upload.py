@@ -20,7 +20,7 @@ from envprof.store.remote import Place, Sender
 
 WAIT_S = 60.0
 _SLOWEST_BYTES_PER_S = 1e6
-# With the job's packages, but not the modules beside its script, which could hide those of a driver.
+# The uploader gets the job's packages, but not the modules beside its script, which could shadow a driver's.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from envprof.finish.uploader import main; main()"
 
 

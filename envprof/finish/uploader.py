@@ -1,4 +1,4 @@
-"""The process that `envprof.upload` starts: reads a request, uploads, and prints the reply."""
+"""The process that `upload` starts. It reads a request, uploads the run, and prints the reply."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ class Lineage(msgspec.Struct, kw_only=True):
 
     script: str
     family: str
-    marks: list[str]  # of the launchers' variables, which do not make a descendant a rank as well
+    marks: list[str]  # the launchers' variables here; a descendant that merely inherits them is no rank
     attempt: int
     has_attempt: bool
     named: bool
@@ -45,11 +45,12 @@ class Identity:
     family: str  # the key of the process that began the run, and of the children that joined it
     url: str | None = field(default=None, repr=False)
     named: bool = False  # `run_id` is the user's
-    seeks_group: bool = False  # no launcher named its peers; `init_process_group` still may
+    seeks_group: bool = False  # no launcher named its peers, but `init_process_group` may yet
     stays: bool = False  # in its run, wherever those peers are
     with_parent: bool = False  # it is in its parent's run
     parent_reports: bool = False  # and the parent should outlive it
-    reporter: tuple[int, float] | None = None  # the id and creation time of that parent, or of its reporter
+    # The id and creation time of the ancestor that writes the report.
+    reporter: tuple[int, float] | None = None
     has_attempt: bool = False
     may_restart: bool = False  # a crash will be followed by another attempt
     grouped: bool = False  # it has been in a process group, so all of its peers have started
@@ -58,7 +59,7 @@ class Identity:
     _next_beat_s: float = 0.0
 
     def __post_init__(self) -> None:
-        """Asks now what the writing thread could ask only through calls that the job may have patched."""
+        """Reads these now, because the job may later patch the calls that the writing thread would need."""
         system.created_s()
         self._platform = {"system": platform.system(), "machine": platform.machine()}
         self._index: Path | None = None
@@ -93,7 +94,7 @@ class Identity:
         return self.parent_reports and self.reporter is not None and not system.is_alive(*self.reporter)
 
     def refresh_placement(self) -> records.Placement | None:
-        """The placement, if `init_process_group` has changed it. It touches no storage."""
+        """Returns the placement if `init_process_group` has changed it. It touches no storage."""
         if (found := torch_state.distributed_rank()) is None:
             return None
         rank, world_size = found
@@ -119,7 +120,10 @@ class Identity:
         self._settle(joined, claim, size, series)
 
     def tend(self, folder: ProcessFolder | None) -> ProcessFolder | None:
-        """The writer's thread calls it before each flush. Returns where the process's folder is now."""
+        """Called by the writing thread before each flush.
+
+        Returns the process's folder, which may have moved.
+        """
         if self.slot and time.monotonic() >= self._next_beat_s:
             self._next_beat_s = time.monotonic() + rendezvous.BEAT_INTERVAL_S
             self.slot.round.beat()
@@ -176,7 +180,7 @@ class Identity:
         if self.slot:
             self.slot.round.leave()
         if self.with_parent:
-            self._take_attempt()  # so that the parent, which may write later, finds its own
+            self._take_attempt()  # so that the parent, which may write later, joins this run
         if self.named or self.stays or (self.with_parent and group.alone):
             self.take_slot(claim, group.world_size, series=None)
         elif joined := rendezvous.join_existing(self.run, claim):

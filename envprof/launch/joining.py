@@ -98,7 +98,7 @@ def _join_first_rank(who: Identity, peer: Launch, parent: Entry, lineage: Lineag
     if not lineage.seeks_group:
         _join_parent(who, parent, lineage, reports=True)
     elif peer.alone and peer.rank is not None:
-        # The parent finds this round in its run once it knows that it is a rank.
+        # Once the parent learns that it is a rank, it looks for this round in its own run.
         _join_parent(who, parent, lineage, reports=False)
         who.join_group(peer, peer.rank)
         who.seeks_group = False

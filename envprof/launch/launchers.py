@@ -33,7 +33,10 @@ class Launch:
 
 
 def detect(environ: Environ, inherited: Collection[str] = ()) -> Launch | None:
-    """The innermost launcher's word. `inherited` are the `marks` of an ancestor that was the rank itself."""
+    """Goes by the innermost launcher.
+
+    `inherited` are variables that belong to an ancestor, which was the rank.
+    """
     found = [launch for launch in _launches(environ) if _mark(launch) not in inherited]
     if not found:
         return None
@@ -121,7 +124,7 @@ def _torchrun(environ: Environ) -> Launch | None:
     return Launch(
         plain.rank,
         plain.world_size,
-        # Agents count their restarts separately, so the count can differ within an attempt.
+        # Each node's agent counts its own restarts, so the ranks of one attempt can have different counts.
         key=digest(run_id, plain.key, plain.world_size, None if agent else restarts),
         label=label,
         agent=agent,
@@ -135,7 +138,8 @@ def _open_mpi(environ: Environ) -> Launch | None:
     rank, size = _number(environ, "OMPI_COMM_WORLD_RANK"), _number(environ, "OMPI_COMM_WORLD_SIZE")
     if rank is None or size is None:
         return None
-    # Before version 5 the job id has only 16 bits of its own; the transports' key is random.
+    # Before version 5, only 16 bits of the job id differ between jobs, so the transports' random key is
+    # added.
     names = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
     key = digest(*map(environ.get, names), size)
     return Launch(rank, size, key, f"mpi-{key[:6]}", unique=names[2] in environ)

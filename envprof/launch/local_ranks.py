@@ -13,7 +13,7 @@ _RANK_FOLDER = re.compile(r"rank([0-9]+)-(.*)-[0-9.]+")
 
 
 def from_variables(environ: Mapping[str, str]) -> int | None:
-    """The innermost launcher's word. One task for each node may have started more ranks by itself."""
+    """Goes by the innermost launcher, because a scheduler's task may have started more ranks."""
     numbers = (*(_number(environ.get(name, "")) for name in (*_UNBOUND, *_MPI)), _from_slurm(environ))
     return next((number for number in numbers if number), None)
 

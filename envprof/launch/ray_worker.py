@@ -15,7 +15,7 @@ _FIRST_JOB = "01000000"
 class RayJob:
     key: str
     name: str
-    first: bool  # of its cluster: if a script started the cluster, this is that script's job
+    first: bool  # the cluster's first job, which belongs to the script that started the cluster, if one did
 
 
 def is_worker() -> bool:

@@ -114,7 +114,10 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 
 def _missing_ranks(processes: Sequence[Process]) -> list[int]:
-    """One file is a choice to look at one rank; several files of one job should be all of them."""
+    """Ranks count as missing only if several files were given.
+
+    One file means that the user chose one rank.
+    """
     sizes = {process.world_size for process in processes}
     ranks = {process.rank for process in processes}
     if len(ranks) < 2 or len(sizes) > 1:

@@ -1,4 +1,4 @@
-"""Whatever the user points at -> a summary."""
+"""Makes a summary of whatever path the user gives."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The processes' own summaries -> the run's."""
+"""Merges the processes' own summaries into the run's."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ def merged(parts: list[Summary]) -> Summary:
 
 
 def _of_the_job(processes: list[Process]) -> list[Process]:
-    """A scheduler's task that starts the job's ranks has a rank too, in a smaller world."""
+    """Leaves out a scheduler's task that only starts the job's ranks.
+
+    It has a rank too, but a smaller world size.
+    """
     world_size = max(process.world_size or 0 for process in processes)
     return [p for p in processes if p.rank is not None and (p.world_size or world_size) == world_size]
 
@@ -57,7 +60,7 @@ def _missing_ranks(processes: list[Process]) -> list[int]:
 
 
 def _endings(processes: list[Process], when: str) -> list[Message]:
-    """A job of one process says in its headline how it ended."""
+    """Notes the ranks that did not finish. A job of one process needs no note, since its headline says so."""
     members = _of_the_job(processes)
     if all(process.world_size == 1 for process in members):
         return []

@@ -1,4 +1,4 @@
-"""One process's files -> its summary."""
+"""Makes the summary of one process from its files."""
 
 from __future__ import annotations
 
@@ -122,7 +122,7 @@ def _numbering(log: Log) -> int:
 
 
 def _tabled_windows(log: Log, table: StepTable) -> dict[str, records.WindowSaved]:
-    """Scheduled windows with whole steps; failing that, extra ones, then parts of steps, then the others."""
+    """Chooses the windows for the tables. Scheduled ones with whole steps are the first choice."""
     traced = [window for window in log.windows if window.trace]
     scheduled = [w for w in traced if w.kind == "scheduled" and w.numbering == _numbering(log)]
     others = [window for window in traced if window.kind != "scheduled"]
@@ -143,7 +143,7 @@ def _trace_numbers(
     messages: list[Message],
     progress: Progress | None,
 ) -> TraceNumbers | None:
-    """Takes the windows whose traces cannot be read out of `tabled`."""
+    """Analyses the traces. A window whose trace cannot be read is removed from `tabled`."""
     if not tabled:
         return None
     paths = _paths(folder, tabled)

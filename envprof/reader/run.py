@@ -1,4 +1,4 @@
-"""A run folder, or the parts of one from several disks -> its summary."""
+"""Reads a run folder, or the parts of one from several disks."""
 
 from __future__ import annotations
 

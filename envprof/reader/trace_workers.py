@@ -50,7 +50,7 @@ def outcomes(number: int, files: Sequence[Path], progress: Progress | None) -> l
             done_bytes += sizes[tasks[task]]
             if progress:
                 progress(done_bytes, total_bytes)
-    # What a worker died on, as for want of memory, is read here with the machine to itself.
+    # A file on which a worker died, perhaps out of memory, is read here after the workers have ended.
     return [found.get(file) or foreign.outcome(file) for file in files]
 
 

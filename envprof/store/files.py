@@ -1,6 +1,6 @@
-"""Files, through calls that the job cannot have patched, as it can `pathlib`'s.
+"""File operations that bypass the job's patches, such as a mocked `pathlib`.
 
-Writes leave a file whole, whenever the process dies or the disk fills.
+A write never leaves half a file, even if the process dies or the disk fills.
 """
 
 from __future__ import annotations

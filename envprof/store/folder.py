@@ -45,7 +45,7 @@ class RunFolder:
 
     @property
     def continued(self) -> Path:
-        """Names the run that this one's child processes went on in, as ranks of a job on several nodes."""
+        """A file that names the run which this run's children joined, as ranks of a job on several nodes."""
         return self.path / "continued-in.txt"
 
     def report(self, suffix: str) -> Path:
@@ -111,7 +111,10 @@ class ProcessFolder:
         return self.path / ".uploaded"
 
     def files(self) -> list[Path]:
-        """All that it recorded. The folders of traces are not listed: they hold every rank's."""
+        """Lists what the process recorded.
+
+        Trace folders are left out, because they hold every rank's traces.
+        """
         own = [path for path in self.path.rglob("*") if path.is_file() and not path.name.startswith(".")]
         return own + [trace for trace in self._traces() if trace.is_file()]
 
@@ -120,7 +123,10 @@ class ProcessFolder:
         return [self.run.path / each.trace for each in (log.windows if log else ()) if each.trace]
 
     def move_to(self, run: RunFolder) -> ProcessFolder:
-        """Into another run of the same output folder. The last process to go takes the old run away."""
+        """Moves the process into another run of the same output folder.
+
+        The last one to leave removes the old run.
+        """
         traces, moved = self._traces(), run.add_process(self.name)
         if moved.name != self.name:  # its log names its traces
             os.rmdir(moved.path)
@@ -141,7 +147,7 @@ class ProcessFolder:
         files.append(self.log, _encode(record) + b"\n")
 
     def beat(self) -> None:
-        """Shows readers on other hosts that the process is alive."""
+        """Touches the log, which shows readers on other hosts that the process is alive."""
         os.utime(self.log)
 
     def write_trace(self, window: str, data: bytes) -> str:
@@ -191,7 +197,10 @@ class ProcessFolder:
 
 
 def newest_run_in(output: Path) -> RunFolder | None:
-    """Copying an output folder can lose its link or the files' times, so the logs decide when it is gone."""
+    """Follows the `latest` link.
+
+    A copy may have lost the link and the files' times, so then the logs decide.
+    """
     if (linked := RunFolder(output / LATEST)).exists():
         return RunFolder(linked.path.resolve())
     runs = [RunFolder(path.parent) for path in output.glob("*/processes")] if os.path.isdir(output) else []

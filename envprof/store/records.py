@@ -34,12 +34,13 @@ class Start(_Record, tag="start", kw_only=True):
 
 
 class Placement(_Record, tag="placement", kw_only=True):
-    """Where the process stands in its job. The last one holds: a rank can become known late."""
+    """The process's rank in its job. The last such record counts, because a rank can become known late."""
 
     rank: int | None = None
     world_size: int | None = None
     attempt: int = 0
-    run_id: str | None = None  # replaces the first record's: with its rank, a process can learn of its run
+    # Replaces the first record's, because a process can learn its run together with its rank.
+    run_id: str | None = None
     launch: str | None = None  # the same on all of a launch's nodes
 
 

@@ -1,6 +1,6 @@
 """An output folder behind an fsspec URL.
 
-Nodes that share only this storage meet here when they end, as `rounds` has them meet on a disk:
+Nodes that share only this storage meet here when they end, as `rendezvous` has them meet on a disk:
 
     <run>/launches/<attempt>.json         whose attempt it is
     <run>/launches/<attempt>/seats/<rank>
@@ -30,7 +30,10 @@ _MAX_TRIES = 100
 
 
 class Sender(msgspec.Struct, kw_only=True):
-    """Who uploads. Its run and attempt are its own disk's, which may know nothing of earlier launches."""
+    """The uploading process.
+
+    Its run and attempt are as named on its own disk, which may lack earlier launches.
+    """
 
     run_id: str
     attempt: int
@@ -87,7 +90,7 @@ class Storage:
 
     def put_process(self, folder: ProcessFolder, place: Place, sender: Sender) -> None:
         changed = _relabelled(folder, place.run_id, place.attempt - sender.attempt)
-        # The log last: it is what makes a folder a process.
+        # The log goes last, because readers take a folder with a log for a whole process.
         for file in sorted(folder.files(), key=lambda file: file == folder.log):
             relative = f"{place.run_id}/{file.relative_to(folder.run.path).as_posix()}"
             if file in changed:
@@ -128,7 +131,7 @@ class Storage:
         return None
 
     def fetch(self, run_id: str, into: Path, *, traces: bool) -> RunFolder:
-        """What a summary needs: of a process that saved its own, only that."""
+        """Downloads what a summary needs. For a process that saved its own summary, that file is enough."""
         top = self._path(run_id).rstrip("/")
         found = {PurePosixPath(path[len(top) :].lstrip("/")) for path in self._fs.find(top)}
         wanted = sorted(path for path in found if ".." not in path.parts and _needed(path, found, traces))
@@ -214,7 +217,7 @@ def _next_place(runs: list[str], taken: list[Place], sender: Sender) -> Place:
 
 
 def _relabelled(folder: ProcessFolder, run_id: str, later_by: int) -> dict[Path, bytes]:
-    """The files that name the run or the attempt, where those are not what they were on the disk."""
+    """Rewrites the files that name the run or the attempt, if those names differ from the disk's."""
     log = folder.read_log()
     if log is None or (log.start.run_id, later_by) == (run_id, 0):
         return {}

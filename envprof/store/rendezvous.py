@@ -1,9 +1,9 @@
-"""How the processes of one launch find their run, and which of them ends last, without a word or a wait.
+"""How the processes of one launch find their run, and which of them ends last. None waits for another.
 
 A round is one start of a job's processes: a launch, or an elastic restart. It is a folder in its run:
 
     rounds/<n>/round.json     the launch's key and the attempt; its time is the creator's last sign of life
-    rounds/<n>/seats/<rank>   taken once and for good, so that the next launch with this key finds it taken
+    rounds/<n>/seats/<rank>   a rank's slot; it stays, so that a later launch with this key cannot take it
     rounds/<n>/running/       an entry for each process that has not left
 
 Every decision is one atomic call (mkdir, rmdir, rename), so no lock is needed and a rank's cost does not
@@ -105,12 +105,12 @@ class Round:
         return [int(self.path.name)] == _numbers(self.run)[:1]
 
     def discard(self) -> None:
-        """For a launch that recorded nothing: takes its run away too, if that holds nothing else."""
+        """Removes the round of a launch that recorded nothing, and its run too if that holds nothing else."""
         if _numbers(self.run) == [0] and _names(self.run.path) == ["rounds"]:
             shutil.rmtree(self.run.path, ignore_errors=True)
 
     def leave(self) -> list[str] | None:
-        """All slots, if this process is the last to leave. Another may still arrive later."""
+        """Returns all the slots if this process is the last to leave. Another may still arrive later."""
         running = self.path / "running"
         self.beat()
         _remove(running / str(self.slot))
@@ -120,7 +120,10 @@ class Round:
         return None if files.exists(running) else slots
 
     def _clear_dead(self, running: Path) -> bool:
-        """A killed process cannot leave. Only the last few look for one; `st_nlink` says how many remain."""
+        """Removes the entries of killed processes.
+
+        Only the last few to leave do this, going by `st_nlink`.
+        """
         with contextlib.suppress(OSError, msgspec.DecodeError), os.scandir(running) as entries:
             if os.stat(running).st_nlink - 2 > _MAX_CHECKED:
                 return False
@@ -138,7 +141,7 @@ class Round:
         if agent := claim.agent:
             files.make_folder(self.path / "nodes" / str(agent.node) / _agent_name(agent), parents=True)
             files.make_folder(self.path.parent / "agents" / agent.token, parents=True)
-        # Before the slot, so that whoever sees the slot also sees that its process has yet to leave.
+        # This entry is made before the slot, so whoever sees the slot also sees that its process is running.
         running = self.path / "running" / claim.slot
         for _ in range(_MAX_TRIES):
             files.make_folder(running.parent)
@@ -165,7 +168,10 @@ class Round:
         return claim.unique or not self._ended_before(claim.started_ns)
 
     def _ended_before(self, started_ns: int) -> bool:
-        """Tells a launch that crashed before this slot was taken from the one that it is free in."""
+        """Whether this round's launch crashed earlier.
+
+        Its slot is then free, but is not meant for a new launch.
+        """
         alive, closed = self.header.creator.alive(), self.path / "closed"
         if alive and not files.exists(closed):
             return False
@@ -234,7 +240,7 @@ def _continued(seen: dict[RunFolder, list[int]], claim: Claim) -> RunFolder | No
             if files.exists(run.path / "rounds" / "agents" / agent.token):
                 return run
     newest = next(iter(seen), None)
-    # One without a round is being made by a peer at this moment.
+    # A run without a round is being made by a peer at this moment.
     return newest if newest and (not seen[newest] or (claim.restarts and not agent)) else None
 
 
@@ -251,7 +257,10 @@ def _rounds(run: RunFolder, numbers: list[int]) -> Iterator[Round]:
 
 
 def _open_round(newest_first: Iterator[Round], claim: Claim) -> Round | None:
-    """The oldest that is open to `claim`: a quick peer may be a script ahead already."""
+    """The oldest round that `claim` can join.
+
+    Newer ones may be those of a peer that has begun its next script.
+    """
     found = None
     for each in newest_first:
         if each.header.key == claim.key:

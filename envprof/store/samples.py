@@ -38,7 +38,7 @@ def is_users(file: str, library_folders: Sequence[str]) -> bool:
 
 
 def computes(library_file: str) -> bool:
-    """Whether time in this file, which is not the user's, is work on tensors."""
+    """Whether time in this library file is work on tensors."""
     _, torch, below = library_file.replace("\\", "/").rpartition("/torch/")
     return is_generated(library_file) or (bool(torch) and not below.startswith(_NOT_COMPUTING))
 

@@ -47,7 +47,8 @@ class Probe(Struct, kw_only=True):
     out_of_events: bool
     met_compiled_code: bool
     step: int | None = None
-    blocked_share: float | None = None  # of a worker's fetch, with waits for a core left out
+    # The share of a worker's fetch in which it was blocked, other than for a core.
+    blocked_share: float | None = None
     kept: list[Kept] = field(default_factory=list)
 
 
@@ -86,7 +87,7 @@ class Machine(Struct, kw_only=True):
     threads: int | None  # torch's, for one operator
     local_ranks: int
     watched_ns: int
-    queued_ns: int | None  # the stepping thread was ready to run but had no core
+    queued_ns: int | None  # the time that the stepping thread was ready to run but had no core
     throttled_share: float | None  # of the periods of the cgroup's CPU quota
     long_queues: list[tuple[int, int]]  # step, nanoseconds
     memory_left_bytes: int | None
@@ -224,7 +225,7 @@ class Mark(Struct, array_like=True, gc=False):
     """Taken as a step began."""
 
     step: int
-    queued_ns: int | None  # so far, the stepping thread was ready to run but had no core
+    queued_ns: int | None  # the time so far that the stepping thread was ready to run but had no core
     calibration_ns: int  # the time for a fixed piece of work
 
 
@@ -232,9 +233,9 @@ class Noise(Struct, kw_only=True):
     """From the end of step 0 to the end of the process. What this system does not tell is None."""
 
     watched_ns: int
-    helpers_queued_ns: int | None  # threads other than the stepping one were ready to run but had no core
-    stolen_share: float | None  # of the time that the job's cores had work, the hypervisor ran other guests
-    neighbours_share: float | None  # of the job's cores' time, used by neither the process nor its children
+    helpers_queued_ns: int | None  # the time that the other threads were ready to run but had no core
+    stolen_share: float | None  # the share of the cores' busy time that the hypervisor gave to other guests
+    neighbours_share: float | None  # the share of the cores' time that other programs used
     marks: list[Mark]
 
 
@@ -268,5 +269,5 @@ class Pause(Struct, kw_only=True):
 
 
 def length_of_hang_s(usual_step_s: float, longest_pause_s: float, least_s: float) -> float:
-    """A job that has come back from a long checkpoint gets twice as long for the next."""
+    """How long a pause must be to count as a hang. That includes twice the longest pause so far."""
     return max(least_s, 10 * usual_step_s, 2 * longest_pause_s)

@@ -122,7 +122,7 @@ def _aggregate(rows: Rows, most_rows: int) -> Rows:
         return rows
     mean_ns = np.maximum(rows["duration_ns"] / rows["count"], 1)
     duration_bin = (np.log2(mean_ns) * _DURATION_BINS_PER_DOUBLING).astype(np.int64)
-    # Stretches are powers of two long and never shorter than earlier ones, so that they nest.
+    # A stretch is a power of two long, and never shorter than before, so it holds earlier stretches whole.
     index_bits = int(rows["index"].max()).bit_length()
     shift = max(index_bits - 10, int((rows["index"] ^ rows["last_index"]).max()).bit_length())
     while True:

@@ -19,7 +19,10 @@ def host_name() -> str:
 
 
 def created_s() -> float:
-    """This process's creation time, which tells a reused id apart. Ask on the job's thread first."""
+    """The creation time tells this process from a later one with its id.
+
+    Call it on the job's thread first.
+    """
     if (pid := os.getpid()) not in _created_s:
         _created_s[pid] = psutil.Process(pid).create_time()
     return _created_s[pid]

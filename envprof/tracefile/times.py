@@ -1,4 +1,4 @@
-"""Microseconds as written in a trace -> exact integer nanoseconds."""
+"""Converts the microseconds written in a trace to exact integer nanoseconds."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from envprof.analysis.rows import ALL_PHASES, each, quantile, total
 from envprof.analysis.steps import PHASES, count
 from envprof.store.steps import Rows
 
-_MIN_STEPS_TO_SCALE = 32  # over fewer, the host's lead over the device would swamp their time
+_MIN_STEPS_TO_SCALE = 32  # in fewer steps, the distance that the host runs ahead would distort their time
 
 
 def retimed(rows: Rows, idle: DeviceIdle, stall_factor: float) -> Rows:

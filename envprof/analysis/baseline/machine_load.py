@@ -1,4 +1,4 @@
-"""Splits the time that each step spent off its core: the job's own waiting, and other programs' doing."""
+"""Splits each step's time off its core into the job's own waiting and delays by other programs."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def measure(rows: Rows, evidence: Evidence, seen: Noise | None) -> Load:
 
 
 def _uneven(rows: Rows, waiting_ns: Floats) -> float:
-    """The share of the time in waits that not every step has. A busy machine causes no others."""
+    """The share of the time in waits that differ from step to step. A busy machine causes only such waits."""
     return float(np.maximum(waiting_ns - quantile(rows, waiting_ns, 0.1), 0) @ rows["count"]) / total(rows)
 
 
@@ -56,7 +56,7 @@ def _off_core_ns(rows: Rows) -> Floats:
 
 
 def _queued_ns(rows: Rows, every: Rows, floor_ns: float, seen: Noise | None) -> Floats | None:
-    """The queue is read every few steps. Its time goes to those of them that were off the core longest."""
+    """The queue time is read every few steps. It is given to those steps that were off the core longest."""
     marks = [(m.step, m.queued_ns) for m in (seen.marks if seen else ()) if m.queued_ns is not None]
     if len(marks) < 2:
         return None
@@ -83,7 +83,10 @@ def _queued_ns(rows: Rows, every: Rows, floor_ns: float, seen: Noise | None) -> 
 
 
 def _strangers_share(evidence: Evidence, seen: Noise, rows: Rows) -> float | None:
-    """Of the cores' time, used by other programs. The job's other ranks are about as busy as this one."""
+    """The share of the cores' time that other programs used.
+
+    The job's other ranks are assumed as busy as this one.
+    """
     cores = (evidence.process.hardware or {}).get("cores")
     if seen.neighbours_share is None or not cores:
         return None
@@ -102,7 +105,7 @@ def _blame(evidence: Evidence, strangers_share: float | None, queued_cores: floa
 
 
 def _starved(evidence: Evidence, strangers_share: float | None) -> float:
-    """The part of the job's waiting that may be for workers, or a CPU quota, that others had used up."""
+    """The waiting that other programs may have caused, by delaying workers or using up the CPU quota."""
     machine, loader = evidence.machine, evidence.loader
     share = (machine and machine.throttled_share) or 0
     if loader and loader.workers and machine:

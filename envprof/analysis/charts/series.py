@@ -39,7 +39,8 @@ class _Pieces:
         point = self.point = first[row] + np.arange(len(row)) - (np.cumsum(cuts) - cuts)[row]
         overlap = np.minimum(end[row], (point + 1) * self.width) - np.maximum(start[row], point * self.width)
         self.steps = overlap * (rows["count"] / (end - start))[row]
-        # An aggregate has a step at each of its ends. Between them, a rare one must not be drawn everywhere.
+        # A joined row has a step at each end. If its steps are few, they must not be drawn at every point
+        # between.
         self.present = (point == first[row]) | (point == last[row]) | (self.steps >= 1)
 
     def mean_us(self, each_ns: NDArray[Any]) -> list[float | None]:

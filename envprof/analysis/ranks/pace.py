@@ -71,7 +71,7 @@ class _Sampled:
         return sum(time.time_ns for time in times if time.stack in chosen) / whole_ns if whole_ns else 0
 
     def error(self, phase: str) -> float:
-        """Of `waiting_share`. A few samples that all agree are not certainty."""
+        """The standard error of `waiting_share`. It stays above 0 even if a few samples all agree."""
         share, number = self.waiting_share(phase), self.samples(phase)
         likely = (share * number + 1) / (number + 2)
         return math.sqrt(likely * (1 - likely) / (number + 2)) if share else 0
@@ -103,7 +103,7 @@ class _Sampled:
         return found
 
     def _weights(self, phase: str) -> dict[Chain, float]:
-        """By probes where the phase is steady, since samples are blind to short stretches of Python."""
+        """Uses probes if the phase is steady, because samples miss short stretches of Python."""
         evidence, stacks = self._evidence, self._stacks
         usual_ns, mean_ns = (
             median(evidence.rows, phase),

@@ -126,7 +126,7 @@ def _events(view: TraceView) -> list[_Event]:
 
 
 def _add_group_notes(view: TraceView, calls: list[_Call]) -> None:
-    """A note's time is by another clock, and so may lie just outside its call."""
+    """Matches each note to the nearest call. A note is timed by another clock, so it may lie just outside."""
     trace = view.trace
     notes = trace.rows(Kind.GROUP_NOTE)
     notes = notes[np.argsort(trace.start_ns[notes], kind="stable")]
@@ -169,7 +169,7 @@ def _add_parts(calls: list[_Call], events: list[_Event]) -> list[_Call]:
 
 
 def _taken_up(waiting: deque[_Call], name: str, event: _Event) -> _Call | None:
-    """The oldest call that `event` can be the work of, or rather one that is known to have its input."""
+    """Finds the call whose work `event` is: the oldest with its input, or else the oldest of its kind."""
     while waiting and (waiting[0].ranges or len(waiting) > _MAX_WAITING):
         waiting.popleft()
     # gloo does a reduce_scatter as one or more all_reduces.

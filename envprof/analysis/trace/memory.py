@@ -68,7 +68,10 @@ class _OneDevice:
             self._highest = _at_peak(view, events, owner, device)
 
     def _add_callers(self, view: TraceView, events: History, owner: Ints) -> None:
-        """Hands each event up to every call around it. In this order, a call's events are one stretch."""
+        """Adds each event to every call around it.
+
+        The events are ordered so that each call's are consecutive.
+        """
         order = np.argsort(view.trace.thread[events.rows], kind="stable")
         change, node = events.change_bytes[order], owner[order]
         level = np.append(0, np.cumsum(change))
@@ -111,7 +114,7 @@ class _OneDevice:
 
 
 def _at_peak(view: TraceView, events: History, owner: Ints, device: str) -> Memory:
-    """What one file decides. The sums over all files are filled in later."""
+    """Describes the peak in one file. The sums over all files are filled in later."""
     trace = view.trace
     at_ns, done = trace.start_ns[events.rows], int(events.in_use_bytes.argmax())
     recorded = trace.rows(Kind.STEP, Kind.OPERATOR, Kind.RANGE, Kind.ALLOCATION)

@@ -57,7 +57,7 @@ def nest(trace: Trace, rows: Ints) -> Tree:
     needed_ns = np.maximum(end_ns[:-1], trace.start_ns[rows] + 1)
     parent = np.arange(-1, len(rows) - 1, dtype=np.int32)
     parent[1:][np.diff(trace.thread[rows]) != 0] = MISSING
-    # A candidate that ends too early rules out everything up to its own candidate, so jump there.
+    # If a candidate parent ends too early, so does every event back to its own candidate. So jump there.
     searching = np.flatnonzero(end_ns[parent] < needed_ns)
     for _ in range(_VECTOR_ROUNDS):
         if not len(searching):

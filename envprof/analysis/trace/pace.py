@@ -11,7 +11,7 @@ from envprof.summary.live import Pace
 from envprof.summary.run import Process
 
 _POINT_TO_POINT = ("c10d::send", "c10d::recv", "gloo:send", "gloo:recv", "nccl:send", "nccl:recv")
-# Where a host's wait lies if nothing marks it: DDP's follows the last of backward's operators.
+# An unmarked wait on the host is assumed to be here, since DDP waits after backward's last operator.
 _WAITS_IN = ("other", "backward", "forward")
 
 

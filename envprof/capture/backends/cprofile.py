@@ -30,7 +30,7 @@ from envprof.summary.profiles import RegionKind
 MAX_PROFILES = 100  # a window
 _CAPACITY_FUNCTIONS = 200_000  # in all of a window's readings: with their callees, about 100 MB
 _FUNCTIONS_PER_EVENT = 4
-# These stand between the job's own functions. What the rest of envprof calls is not the job's work.
+# These files are kept, as they lie between the job's functions. The rest of envprof's calls are removed.
 _PASSING_FILES = ("wrappers_like_importlib_bootstrap.py", "decorate.py")
 
 _Part = tuple[RegionKind, str]
@@ -67,7 +67,7 @@ class CallBackend(Backend, Collector):
         self._start_if_free()
 
     def step_began(self, step: int | None) -> None:
-        """What was in the way may have been a probe of envprof's, which ends once the window is open."""
+        """Tries again, because one of envprof's probes may have been in the way until the window opened."""
         if self._retry_on == threads.get_ident():
             self._retry_on = None
             self._start_if_free()

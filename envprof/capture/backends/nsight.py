@@ -19,7 +19,7 @@ _cuda: Any = torch.cuda
 
 
 class _Nvtx(Timeline):
-    """Ranges have handles. Pushed ones could pair up with the job's own pops."""
+    """Uses ranges with handles, because a pushed range could be ended by one of the job's own pops."""
 
     needs = Needs("every", ALL_PHASES)
 

@@ -93,6 +93,6 @@ class Timeline(Collector):
 
 
 def _range_name(name: str) -> str:
-    """As a C string can hold it, and never to be mistaken for the range of a step."""
+    """Makes the name fit for a C string, and distinct from the name of a step's range."""
     text = storable(name[:_MAX_NAME_CHARS]).replace("\0", "\\0")
     return f"region {text}" if text.startswith("ProfilerStep#") else text

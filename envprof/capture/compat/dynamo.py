@@ -46,6 +46,6 @@ def unseen(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 
 def modules_that_remember(module_call: object) -> list[object]:
-    """Dynamo's modules that were imported early enough to keep `module_call` as the stock Module.__call__."""
+    """Dynamo's modules that were imported before envprof's patch, and hold the stock `Module.__call__`."""
     loaded = (sys.modules.get(f"torch._dynamo.{name}") for name in ("utils", "variables.nn_module"))
     return [module for module in loaded if getattr(module, "unpatched_nn_module_call", None) is module_call]

@@ -65,7 +65,7 @@ def events_so_far() -> int | None:
 
 
 class BackwardForecast:
-    """Goes by the autograd nodes that this thread has made since it was last asked."""
+    """Estimates a backward pass's events from the autograd nodes made on this thread since the last one."""
 
     _EVENTS_PER_NODE = 6
 
@@ -196,7 +196,7 @@ class Session:
         self.stop()
 
     def abandon(self) -> None:
-        """On another thread, which is about to prepare a profiler of the job's."""
+        """Stops the session from another thread, which is about to prepare a profiler of the job's."""
         try:
             _autograd._prepare_profiler(*self._arguments)
         except RuntimeError:  # COMPAT: Kineto in torch 2.6 cancels a trace by stopping this thread's session

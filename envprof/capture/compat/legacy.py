@@ -38,7 +38,7 @@ def start(*, shapes: bool = False, memory: bool = False, flops: bool = False) ->
 
 
 def hide_flops_warnings() -> None:
-    """Not through `filterwarnings`, after which warnings that the job has had once would come again."""
+    """Avoids `filterwarnings`, which would repeat warnings that the job is meant to see only once."""
     filters: Any = warnings.filters
     filters.insert(0, _FLOPS_FILTER)
 

@@ -27,7 +27,7 @@ _EVENTS = (
     "C_RAISE",
 )
 _enable = cProfile.Profile.enable
-# A profile that was never disabled stops the thread's profiler when it is freed, whosever that is by then.
+# Freeing a profile that was never disabled stops the thread's profiler, even if that is the job's by now.
 _displaced: list[cProfile.Profile] = []
 
 

@@ -1,7 +1,7 @@
-"""Reads small files of /proc without letting go of the GIL.
+"""Reads small files of /proc without releasing the GIL.
 
-Python's own reads release it several times. That would interrupt the job each time, and move a sample that
-follows away from the line that was running.
+Python's own reads release it several times. Each time would interrupt the job, and the next stack sample
+would land on another line.
 """
 
 from __future__ import annotations

@@ -99,7 +99,10 @@ class Windows:
 
     @property
     def resumes_anywhere(self) -> bool:
-        """The whole process is wanted on the main thread, which may never reach a hook."""
+        """Whether to reopen without waiting for a hook.
+
+        A main thread that records everything may never reach one.
+        """
         on_main = self._wanted_on == self._host.main_thread
         return self._wanted == WHOLE_PROCESS and on_main and self._due()
 
@@ -181,7 +184,7 @@ class Windows:
             segment.close_requested = self.needs_poll = True
 
     def shut(self, *, job_ends: bool) -> None:
-        """No more windows. Closes this thread's, or asks for another thread's to be closed."""
+        """Ends all windows. It closes this thread's window, or asks another thread to close its own."""
         self._off = True
         if job_ends and self._wanted and self._wanted.kind != "scheduled":
             self._wanted = None  # it has seen all that it was meant to
@@ -203,7 +206,7 @@ class Windows:
         self.shut(job_ends=False)
 
     def give_up(self) -> None:
-        """For a segment whose thread does not answer. That thread drops it when it can."""
+        """Abandons a segment whose thread does not answer. That thread drops it when it can."""
         if segment := self.segment:
             segment.orphaned = True
             self._host.note(

@@ -53,7 +53,10 @@ class Plan:
         return not (self._wanted_last or self.extras or not step or step - offset < self._schedule_ends)
 
     def add(self, name: str, first_step: int, steps: int) -> None:
-        """A window that goes before the schedule. It begins late rather than never. For any thread."""
+        """Adds a window that overrides the schedule, and opens late if its step has passed.
+
+        Any thread may call it.
+        """
         self.extras.append(_Extra(name, first_step, steps))
         self.on_add()
 
@@ -79,7 +82,8 @@ class Plan:
             return True
         if isinstance(self._schedule, Cycles):
             return self._steps_to_schedule() <= NEAR_STEPS
-        # The user's own function is not asked about the future, so its past has to tell.
+        # Calling the user's schedule for future steps could have side effects, so recent steps stand in for
+        # them.
         return self._step - self._last_wanted_step <= NEAR_STEPS
 
     def _steps_to_schedule(self) -> float:
