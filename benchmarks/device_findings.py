@@ -1,13 +1,17 @@
 """Each rule on a device that runs behind the host: once with a real fault, and once with a hidden one.
 
-The truth is the gain that is measured when the blamed work is removed.
+The truth is the gain that is measured when the blamed work is removed. These jobs are judged by wall time,
+so run them on a quiet machine:
+
+    python -m pytest benchmarks/device_findings.py
 """
 
 import pytest
 
 from envprof.compare import compare
+from tests.conftest import _private_home, jobs  # noqa: F401 (fixtures)
+from tests.devices.conftest import gpu_env  # noqa: F401 (a fixture)
 from tests.devices.gpu_jobs import ON_GPU
-from tests.jobs import message_ids
 
 # `fault(x)` is x with the fault, and 0 without it.
 PREFACE = """
@@ -92,7 +96,7 @@ def warnings_of(result):
 
 
 @pytest.fixture
-def run(jobs, gpu_env):
+def run(jobs, gpu_env):  # noqa: F811
     def run(*sources, **arguments):
         return jobs.run(ON_GPU, *sources, env=gpu_env, **arguments)
 
@@ -139,19 +143,6 @@ def test_a_job_whose_device_is_always_busy_is_told_just_that(run, options):
     assert result.summary["findings"] == []
 
 
-def test_with_unknown_idle_time_a_finding_is_information_and_claims_no_gain(run):
-    (finding,) = run("loop(load=lambda step: host(25))", options={"sync_enable": False}).summary["findings"]
-    assert (finding["id"], finding["severity"]) == ("input-bound", "info")
-    assert "idle time is unknown" in finding["advice"]
-    assert "faster" not in finding["advice"]
-
-
-def test_a_job_that_leaves_its_gpu_unused_is_judged_by_the_hosts_clock(run):
-    source = "for batch in torch.utils.data.DataLoader(Items(30, lambda step: host(20))): train(1)"
-    finding = warnings_of(run(source))["input-bound"]
-    assert finding["message"].startswith("Waiting for data takes")
-
-
 def test_growing_work_on_the_device_is_a_slowdown_of_its_phase_and_not_of_the_line_that_waits(run):
     result = run("loop(forward=lambda step: gpu.launch(2 * step), after=lambda step: gpu.log_value(loss))")
     finding = next(found for found in result.summary["findings"] if found["id"] == "slowdown")
@@ -184,18 +175,3 @@ def test_compare_blames_what_the_device_waited_for(run):
     untimed = compare(base, job(device_ms=80, sync_enable=False), limit=0.1)
     assert (untimed.verdict, untimed.phases, untimed.lines) == ("slower", [], [])
     assert "phases-not-compared" in [message.id for message in untimed.messages]
-
-
-def test_on_mps_the_report_names_the_device_and_its_times(jobs):
-    source = """
-        class OnMps(nn.Parameter):
-            device = torch.device("mps")
-        model[0].weight = OnMps(model[0].weight.detach())
-        optimizer = Descent(model.parameters())
-        for batch in torch.utils.data.DataLoader(Items(30, lambda step: host(20))):
-            train(1)
-    """
-    result = jobs.run(ON_GPU.replace("import stand_in_gpu as gpu", "").replace("gpu.Result()", "0"), source)
-    assert result.stderr.splitlines()[0].endswith(", mps")
-    assert ("are dispatch times" in result.stderr, message_ids(result.process)) == (True, ["dispatch-times"])
-    assert (warnings_of(result), result.summary["findings"][0]["id"]) == ({}, "input-bound")

@@ -102,7 +102,6 @@ class Machine(Struct, kw_only=True):
         return self.cores / max(self.ranks_on_cores or self.local_ranks, 1)
 
 
-# SaveSchedule in the process's folder.
 REGIONS = "regions"
 DEVICE_PHASES = "device-phases"
 DEVICE_STEPS = "device-steps"
@@ -189,7 +188,6 @@ class DeviceStep(Struct, array_like=True):
         return cls(numbering, index, 0, weight, 0, *([0] * len(STEP_PHASES) for _ in range(3)))
 
 
-# SaveSchedule in the process's folder.
 LOADER_WAITS = "loader-waits"
 PARALLELISM = "parallelism"  # a summary.detail.Parallelism
 # Written by the analysis.

@@ -74,10 +74,11 @@ def judge(tmp_path, rows, *evidence):
         snapshots.Loaders: snapshots.LOADERS,
         snapshots.Probes: snapshots.PROBES,
     }
-    names |= {samples.Samples: samples.SNAPSHOT, list: snapshots.RECOMPILES, snapshots.Noise: snapshots.NOISE}
+    names |= {samples.Samples: samples.SNAPSHOT, snapshots.Noise: snapshots.NOISE}
+    names |= {snapshots.Recompile: snapshots.RECOMPILES, snapshots.DeviceStep: snapshots.DEVICE_STEPS}
     folder = RunFolder(tmp_path / "run").add_process("made-up")
     for snapshot in (machine(), *evidence):
-        folder.write_snapshot(names[type(snapshot)], snapshot)
+        folder.write_snapshot(names[type(snapshot[0] if isinstance(snapshot, list) else snapshot)], snapshot)
     steps.append(folder.steps, rows.tobytes())
     table = StepTable.of(steps.read(folder.steps))
     process = Process(status="finished", device="cpu", steps=table.statistics("optimizer"))
