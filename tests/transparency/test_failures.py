@@ -101,7 +101,7 @@ capture.compat.ranges:OpenRanges.end_all capture.compat.ranges:OpenRanges.__init
 capture.collectors.sampler:Sampler.tick capture.collectors.sampler:Sampler.flush
 launch.identity:Identity.make_folder store.steps.append
 capture.dispatch._optimizers_done capture.compat.ranges.in_backward
-capture.steps.rows:RowBuilder.add_past_step capture.steps.fast_path:FastPath._read
+capture.steps.fast_path:FastPath.catch_up capture.steps.fast_path:FastPath._read
 capture.steps.fast_path:FastPath.start capture.steps.cpu_clocks:CpuClocks.complete finish.ending:Ending.end
 """.split()  # noqa: SIM905
 IN_KINETO = [

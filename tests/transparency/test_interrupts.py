@@ -10,6 +10,7 @@ from tests.jobs import TRAINING, calls, message_ids
 # Each child is interrupted at one more of envprof's lines, in the hook that ends the window's last step.
 EVERY_LINE = """
 import json, multiprocessing, envprof
+import envprof.finish.ending  # once, rather than in each child
 from envprof.capture import dispatch
 OWN = os.path.dirname(envprof.__file__)
 def timed_out(number, frame):
@@ -48,16 +49,17 @@ def run(target):
     child.join()
     return child.exitcode
 statuses = [run(0)]
-statuses += [run(target) for target in range(1, lines.value - int(sys.argv[1]))]
+statuses += [run(target) for target in range(int(sys.argv[2]), lines.value - int(sys.argv[1]), 5)]
 print(json.dumps(statuses))
 """
 
 
-def test_at_every_line_of_closing_and_saving(jobs):
+@pytest.mark.parametrize("first", "12345")  # each takes every fifth line
+def test_at_every_line_of_closing_and_saving(jobs, first):
     # The last lines only return from the hook, after the handlers have been put back.
-    result = jobs.run(TRAINING, EVERY_LINE, args=["45"], options={"quiet": True})
+    result = jobs.run(TRAINING, EVERY_LINE, args=["45", first], options={"quiet": True})
     statuses = json.loads(result.stdout.splitlines()[-1])
-    assert len(statuses) > 300
+    assert len(statuses) > 300 / 5
     assert (set(statuses), result.stderr) == ({0}, "")
     folders = sorted(result.run_path.glob("processes/*"))
     children = [json.loads((folder / "summary.json").read_text())["processes"][0] for folder in folders]

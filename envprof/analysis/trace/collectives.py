@@ -46,13 +46,15 @@ class _Call:
     host_ns: int | None
     ranges: list[_Event]
     parameters: Payload = _UNKNOWN
+    noted_bytes: int | None = None  # by torch's flight recorder, for ranges that have no dtypes
 
     @property
     def size_bytes(self) -> int | None:
         if self.name == "barrier":
             return None
-        stated = self.parameters.size_bytes
-        return _sum(event.payload.size_bytes for event in self.ranges) if stated is None else stated
+        in_ranges = _sum(event.payload.size_bytes for event in self.ranges)
+        sizes = (self.parameters.size_bytes, in_ranges, self.noted_bytes)
+        return next((size for size in sizes if size is not None), None)
 
 
 @dataclass
@@ -137,7 +139,9 @@ def _add_group_notes(view: TraceView, calls: list[_Call]) -> None:
         after = bisect.bisect(starts_ns, at_ns)
         near = [noted[number]] if len(notes) == len(noted) else noted[max(after - 1, 0) : after + 1]
         call = min(near, key=lambda call: max(call.first.start_ns - at_ns, at_ns - call.first.end_ns))
-        call.parameters = trace.payloads[trace.args["payload"][note]]
+        payload = trace.payloads[trace.args["payload"][note]]
+        call.parameters = Payload(group=payload.group, group_size=payload.group_size)
+        call.noted_bytes = _sum([call.noted_bytes, payload.size_bytes])  # gloo can split a call
 
 
 def _add_parts(calls: list[_Call], events: list[_Event]) -> list[_Call]:

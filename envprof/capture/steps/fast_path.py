@@ -85,6 +85,8 @@ class FastPath:
 
     def catch_up(self) -> None:
         """Makes the rows of all the steps that have ended. Any thread may call it."""
+        if not self._running:  # the job may hold the lock while it waits for the writing thread
+            return
         with self._lock:
             if not (running := self._running):
                 return

@@ -7,6 +7,7 @@ import torch
 
 from envprof.reader.load import load_summary
 from envprof.report import csv, html, markdown, text
+from tests.builds import CPU_BUILD
 from tests.capture.annotators.common import ALL, keyed, overlapping
 from tests.jobs import QUICK_OPTIMIZER, Jobs
 
@@ -99,7 +100,8 @@ def amounts(process, *groups):
 
 def test_a_collective_has_its_calls_and_bytes_even_if_its_group_is_unknown(run):
     group = None if OLD_TORCH else "1"
-    assert amounts(run.rebuilt()["processes"][0], group)["broadcast", group] == (3, 3 * 3 * 8)
+    size_bytes = None if OLD_TORCH and not CPU_BUILD else 3 * 3 * 8
+    assert amounts(run.rebuilt()["processes"][0], group)["broadcast", group] == (3, size_bytes)
 
 
 @needs_new_torch
@@ -114,7 +116,7 @@ def test_each_collective_has_its_calls_bytes_time_and_group(run, rank):
         ("all_gather", "1"): (3, 3 * 7 * 4),
         ("broadcast", "1"): (3, 3 * 3 * 8),
         ("reduce_scatter", "1"): (3, 3 * 12 * 4),
-        ("send" if rank else "recv", None): (3, 3 * 5 * 2),
+        ("send" if rank else "recv", None): (3, 3 * 5 * 2 if CPU_BUILD else None),
         ("barrier", "1"): (3, None),
     }
     rows, operators = process["detail"]["collectives"], process["operators"]

@@ -11,7 +11,6 @@ from envprof.capture.collectors.sampler import Sampler
 from envprof.capture.steps.cadence import Cadence
 from envprof.capture.steps.cpu_clocks import SHORT_NS, UNREAD, CpuClocks
 from envprof.capture.steps.rows import ClockReading, RowBuilder
-from envprof.store.steps import ROW
 
 MS = 1_000_000
 
@@ -56,37 +55,43 @@ def test_a_collection_is_placed_only_by_a_sample_that_was_near_it(monkeypatch, g
     sampler = Sampler(ledger)
     ledger.step, ledger.counters.gc_ns = 5, 30 * MS
     sampler.tick()
-    assert [time_ns for _, time_ns in sampler._snapshot().collecting] == placed_ns
+    assert [time_ns for _, time_ns in sampler.snapshot().collecting] == placed_ns
 
 
 STEPS = st.tuples(st.integers(1, 2 * SHORT_NS), st.floats(0, 1), st.booleans(), st.booleans())
 
 
-def cpu_times(cpu, ends):
-    """`ends` has each step's duration, and the two CPU clocks at its end."""
-    columns = [ROW.names.index(name) for name in ("duration_ns", "thread_cpu_ns", "process_cpu_ns")]
-    rows = [[dict(zip(columns, end, strict=True)).get(column) for column in range(len(ROW))] for end in ends]
-    cpu.fill(rows)
-    return [(row[columns[1]], row[columns[2]]) for row in rows]
+def cpu_times(batches, at_first=0):
+    """Each batch has, for each step, its duration and the two CPU clocks at its end."""
+    cpu, readings = CpuClocks(), [ClockReading(0, None, [], 0, at_first, at_first, 0, 0)]
+    cpu.begin(readings[0])
+    now_ns = 0
+    for batch in batches:
+        ends = [
+            [now_ns := now_ns + duration_ns, None, [], 0, *clocks, 0, 0] for duration_ns, *clocks in batch
+        ]
+        readings += cpu.complete(ends)
+    return [
+        (end.thread_cpu_ns - start.thread_cpu_ns, end.process_cpu_ns - start.process_cpu_ns)
+        for start, end in itertools.pairwise(readings)
+    ]
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(STEPS, max_size=40))
 def test_cpu_times_are_never_negative_and_add_up_to_the_clocks(job):
-    cpu, batch, times, cpu_ns = CpuClocks(), [], [], 0
+    batches, cpu_ns = [[]], 0
     for duration_ns, on_core, is_read, ends_batch in [(MS, 1, True, True), *job, (10**10, 1, True, True)]:
         cpu_ns += int(duration_ns * on_core)
         is_read |= duration_ns >= SHORT_NS
-        batch.append((duration_ns, cpu_ns, 2 * cpu_ns) if is_read else (duration_ns, UNREAD, UNREAD))
+        batches[-1].append((duration_ns, cpu_ns, 2 * cpu_ns) if is_read else (duration_ns, UNREAD, UNREAD))
         if ends_batch:
-            times += cpu_times(cpu, batch)
-            batch.clear()
+            batches.append([])
+    times = cpu_times(batches)
     assert [sum(column) for column in zip(*times, strict=True)] == [cpu_ns, 2 * cpu_ns]
     assert min(map(min, times)) >= 0
 
 
 def test_steps_that_share_a_reading_share_it_by_their_lengths():
-    cpu = CpuClocks()
-    cpu.begin(100, 100)
     ends = [(10, UNREAD, UNREAD), (30, UNREAD, UNREAD), (20, 130, 220)]
-    assert cpu_times(cpu, ends) == [(5, 20), (15, 60), (10, 40)]
+    assert cpu_times([ends], at_first=100) == [(5, 20), (15, 60), (10, 40)]

@@ -354,3 +354,20 @@ def test_short_steps_share_readings_of_the_cpu_clocks_and_stalls_keep_their_own(
     assert rows["thread_cpu_ns"] == pytest.approx(expected_ns, abs=10)
     assert rows["process_cpu_ns"] == pytest.approx(3 * expected_ns, abs=10)
     assert 40 <= int(result.stdout.split()[-1]) < 80  # in 800 steps, or 4 s
+
+
+WRITING_IN_A_WINDOW = """
+from envprof.capture import dispatch
+from envprof.capture.steps import phases
+
+(recording,) = dispatch.recordings
+train(8)
+written = threading.Event()
+with recording.own_work(phases.current.thread):
+    recording.write(lambda folder: written.set())
+    print(written.wait(60))
+"""
+
+
+def test_the_writer_does_not_need_the_lock_that_the_job_holds_while_it_saves(jobs):
+    assert jobs.run(TRAINING, WRITING_IN_A_WINDOW).stdout.split()[-1] == "True"
