@@ -13,9 +13,7 @@ import torch
 from overhead import alternating
 
 from envprof.capture import dispatch, lifecycle
-from envprof.capture.collectors.backward import BackwardClock
 from envprof.capture.steps.cadence import EARLY_STEPS
-from envprof.capture.steps.phases import BACKWARD
 
 (recording,) = dispatch.recordings
 
@@ -132,7 +130,7 @@ def long_step(title, step, pairs):
 def short_step(title, pairs, also=None):
     step = training(torch.nn.Linear(2, 2), torch.ones(1, 2), also=also)
     # With the sums that the writing thread does for these steps.
-    base, added, spread = compare(step, 40, pairs, then=recording.fast_path.catch_up)
+    base, added, spread = compare(step, 40, pairs, then=recording.rows.catch_up)
     print(f"{title}: hooks {added * 1e6:.0f} +- {spread * 1e6:.0f} us on {base * 1e6:.0f} us  (<= 50 us)")
 
 
@@ -160,12 +158,12 @@ def main(rounds):
 
     for title, also in EXTRAS.items():
         variant(f"with {title}", also)
-    alone, BackwardClock.follows = BackwardClock.follows, lambda self, phase: phase == BACKWARD
-    recording.listen()
+    recording.identity.placement.world_size = 2
+    recording.stop_fast_path()  # so that the collectors see the change
     long_step("computing step, as a CPU rank", training(model, torch.ones(rows, 256)), rounds * 400)
     short_step("smallest step, as a CPU rank", rounds * 10)
-    BackwardClock.follows = alone
-    recording.listen()
+    recording.identity.placement.world_size = None
+    recording.stop_fast_path()
     recording.try_fast_path = lambda thread: None
     variant("the slow path")
 
