@@ -6,6 +6,7 @@ Nothing that fails behind this module reaches the job.
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -286,7 +287,7 @@ def _take_compiled_step(thread: ThreadClock) -> object:
     reference, compiled_step.optimizer = compiled_step.optimizer, None
     if reference is None:
         return None
-    stepped = reference() or _FreedOptimizer()
+    stepped = (reference() or _FreedOptimizer()) if isinstance(reference, weakref.ref) else reference
     if thread.graph is None:
         return stepped
     thread.graph.add_optimizer(stepped)

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+import torch
+
 from envprof.capture.compat import names
 
 _P = ParamSpec("_P")
@@ -15,6 +17,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 _eval_frame = names.find("_C._dynamo.eval_frame") if names.has("dynamo") else None
 set_eval_frame: Callable[[object], object] = _eval_frame.set_eval_frame if _eval_frame else lambda _: None
+# COMPAT: in torch 2.6, compiled code that stores a new weak reference fails. 2.11 is known to work.
+REPLAYS_WEAK_REFERENCES = bool(torch.__version__ >= "2.11")
 
 
 def skipped(function: _F) -> _F:

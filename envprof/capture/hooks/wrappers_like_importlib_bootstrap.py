@@ -18,7 +18,7 @@ from typing import Any
 from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
-from envprof.capture.compat.dynamo import skipped
+from envprof.capture.compat.dynamo import REPLAYS_WEAK_REFERENCES, skipped
 from envprof.capture.steps.cpu_clocks import READING_GAP_NS, UNREAD
 from envprof.capture.steps.event_log import BEFORE_CLOSURE, FETCH
 from envprof.capture.steps.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, is_main, main
@@ -35,7 +35,7 @@ class _CompiledStep:
     """An optimizer step that dynamo inlined runs no Python, but dynamo does replay this assignment."""
 
     def __init__(self) -> None:
-        self.optimizer: Callable[[], object] | None = None
+        self.optimizer: object = None  # or a weak reference to it
 
 
 compiled_step = _CompiledStep()
@@ -101,7 +101,7 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
     def call_step(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             if subject is None:
-                compiled_step.optimizer = weakref.ref(args[0])
+                compiled_step.optimizer = weakref.ref(args[0]) if REPLAYS_WEAK_REFERENCES else args[0]
             return call(*args, **kwargs)
         thread = main if is_main() else current.thread
         token = fast = None
