@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from envprof.analysis.inputs import ProcessFiles
-from envprof.analysis.rows import ALL_PHASES, Floats, each, total
+from envprof.analysis.rows import ALL_PHASES, Floats, each, following, total
 from envprof.analysis.steps import PHASES, count
 from envprof.store import snapshots, steps
 from envprof.store.steps import Rows
@@ -80,9 +80,7 @@ class DeviceIdle:
         """How much of `host_ns`, which each of the `rows` spent in `phases`, it can have been idle for."""
         idle_ns = host_ns
         if self.is_timed:
-            position = np.minimum(
-                np.searchsorted(self._any_idle["index"], rows["index"]), len(self._any_idle) - 1
-            )
+            position = following(self._any_idle, rows)
             timed = (self._any_idle["index"][position] == rows["index"]) & (rows["count"] == 1)
             measured_ns = np.minimum(host_ns, each(self._any_idle, *phases)[position])
             part = measured_ns[timed].sum() / max(host_ns[timed].sum(), 1)

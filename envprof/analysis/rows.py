@@ -53,3 +53,8 @@ def stretches(rows: Rows, number: int) -> list[NDArray[np.intp]]:
     before = np.cumsum(rows["count"][order]) - rows["count"][order]
     part = before * number // max(count(rows), 1)
     return np.split(order, np.flatnonzero(np.diff(part)) + 1)
+
+
+def following(timed: Rows, rows: Rows) -> NDArray[np.intp]:
+    """For each row, the position of the timed step that stands for it."""
+    return np.minimum(np.searchsorted(timed["index"], rows["index"]), len(timed) - 1)

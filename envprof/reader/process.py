@@ -62,20 +62,20 @@ def summarise_process(
         trace=numbers.detail if numbers else None,
     )
     files = ProcessFiles(folder, log, table, numbers, process.messages)
-    parts: dict[str, Callable[[Process, ProcessFiles], None]] = {
-        "the regions and profiles": profiles.add,
-        "the details": partial(option_tables.add, keep=keep),
-        "the charts": charts.add,
-        "the figures for comparisons": baseline.add,
-        "the figures for ranks": ranks.add,
-    }
-    for name, add in parts.items():
-        with damage.contained(folder, name, process.messages):
-            add(process, files)
-    summary = Summary(run_id=start.run_id, parent_run_id=start.parent_run_id, processes=[process])
     evidence = Evidence(
         process, files, traces=lambda: views(list(_paths(folder, tabled).values()), _whole_steps(tabled))
     )
+    parts: dict[str, Callable[[], None]] = {
+        "the regions and profiles": partial(profiles.add, process, files),
+        "the details": partial(option_tables.add, process, files, keep),
+        "the charts": partial(charts.add, process, files),
+        "the figures for comparisons": partial(baseline.add, evidence),
+        "the figures for ranks": partial(ranks.add, evidence),
+    }
+    for name, add in parts.items():
+        with damage.contained(folder, name, process.messages):
+            add()
+    summary = Summary(run_id=start.run_id, parent_run_id=start.parent_run_id, processes=[process])
     with damage.contained(folder, "the trends", process.messages):
         process.checkup = engine.checkup(evidence)
     summary.findings = engine.judge_process(evidence)

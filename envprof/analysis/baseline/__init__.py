@@ -8,22 +8,20 @@ import numpy as np
 
 from envprof.analysis.baseline import device_clock, line_costs, machine_load
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.rows import ALL_PHASES, Floats, each, quantile, stretches, total
 from envprof.analysis.steps import count
 from envprof.store import steps
 from envprof.summary.baseline import Baseline
-from envprof.summary.run import Process
 
 STRETCHES = 16
 STALL_FACTOR = 2  # a step this many times the median has stalled
 
 
-def add(process: Process, files: ProcessFiles) -> None:
+def add(evidence: Evidence) -> None:
+    process, files = evidence.process, evidence.files
     rows = files.steps.typical[files.steps.typical["duration_ns"] > 0]
     if not len(rows):
         return
-    evidence = Evidence(process, files)
     host_rows, seen = rows, evidence.noise
     if evidence.idle and evidence.idle.is_timed:
         rows = device_clock.retimed(rows, evidence.idle, STALL_FACTOR)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from envprof.analysis.device_idle import DeviceIdle
-from envprof.analysis.rows import ALL_PHASES, each, quantile, total
+from envprof.analysis.rows import ALL_PHASES, each, following, quantile, total
 from envprof.analysis.steps import PHASES, count
 from envprof.store.steps import Rows
 
@@ -20,10 +20,10 @@ def retimed(rows: Rows, idle: DeviceIdle, stall_factor: float) -> Rows:
     timed = idle.on_device
     timed_ns = np.stack([each(timed, phase) for phase in ALL_PHASES])
     is_usual = each(timed, "duration") <= stall_factor * quantile(timed, each(timed, "duration"), 0.5)
-    own = _following(timed, rows)
+    own = following(timed, rows)
     untimed = (timed["index"][own] != rows["index"]) | (rows["count"] > 1)
     phases_ns = np.where(
-        untimed, timed_ns[:, is_usual][:, _following(timed[is_usual], rows)], timed_ns[:, own]
+        untimed, timed_ns[:, is_usual][:, following(timed[is_usual], rows)], timed_ns[:, own]
     )
 
     host_ns = np.stack([each(rows, phase) for phase in ALL_PHASES])
@@ -43,8 +43,3 @@ def retimed(rows: Rows, idle: DeviceIdle, stall_factor: float) -> Rows:
     off_core_ns = np.minimum(off_core_ns, found["duration_ns"] * (idle.share or 0))
     found["thread_cpu_ns"] = found["duration_ns"] - off_core_ns
     return found
-
-
-def _following(timed: Rows, rows: Rows) -> np.typing.NDArray[np.intp]:
-    """For each row, the position of the timed step that stands for it."""
-    return np.minimum(np.searchsorted(timed["index"], rows["index"]), len(timed) - 1)

@@ -23,7 +23,7 @@ _Cost = tuple[Frame, str, float, int | None]  # line, phase, microseconds a step
 
 
 def of(evidence: Evidence, baseline: Baseline) -> list[LineCost]:
-    stacks = Stacks(evidence)
+    stacks = evidence.derived(Stacks)
     stalls_us = float(np.average(baseline.stalls_us, weights=baseline.steps))
     costs: list[_Cost] = []
     for phase, each_us in baseline.phases_us.items():

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from envprof.analysis.inputs import ProcessFiles
+from envprof.analysis.evidence import Evidence
 from envprof.analysis.ranks import changes, hang, pace
 from envprof.summary.live import Live
-from envprof.summary.run import Process
 
 
-def add(process: Process, files: ProcessFiles) -> None:
+def add(evidence: Evidence) -> None:
+    process, files = evidence.process, evidence.files
     live = Live(
-        pace=pace.of_process(process, files),
+        pace=pace.of_process(evidence),
         hang=hang.of_process(process, files),
         comparisons=changes.of_process(process, files),
     )

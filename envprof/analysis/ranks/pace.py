@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 from envprof.analysis import lines
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.ranks import collectives
 from envprof.analysis.rows import ALL_PHASES, median, total
 from envprof.analysis.stacks import Chain, Stacks, added, main_line
@@ -17,7 +16,6 @@ from envprof.store import snapshots
 from envprof.store.samples import Frame, StackTime
 from envprof.summary.findings import Location
 from envprof.summary.live import Line, Pace
-from envprof.summary.run import Process
 
 _MIN_STEPS = 8
 _ENOUGH_SAMPLES = 3
@@ -27,10 +25,10 @@ _MAX_CALLS = 4
 _MAX_WAITS = 8
 
 
-def of_process(process: Process, files: ProcessFiles) -> Pace | None:
+def of_process(evidence: Evidence) -> Pace | None:
+    process, files = evidence.process, evidence.files
     if (process.world_size or 0) < 2:
         return None
-    evidence = Evidence(process, files)
     sampled = _Sampled(evidence)
     if evidence.idle:  # the host waits wherever it next needs a result, so its clocks cannot tell
         pace = from_trace(process, files.numbers) if files.numbers else None
@@ -50,7 +48,7 @@ def locations(frames: Iterable[Frame]) -> list[Location]:
 class _Sampled:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
-        self._stacks = Stacks(evidence)
+        self._stacks = evidence.derived(Stacks)
         found = self._stacks.samples
         times = self._stacks.during(ALL_PHASES)
         whole = {

@@ -61,19 +61,20 @@ def analyse(
                 raise
             unreadable[path] = error
             continue
-        totals.add(path, trace if only_steps is None else only_these_steps(trace, only_steps))
+        totals.add(path, _view(trace, only_steps))
         del trace
     return totals.result()
 
 
 def views(paths: Sequence[Path], only_steps: Container[int] | None = None) -> list[TraceView]:
     """Reads the files again, for a rule that queries their events."""
-    found = []
-    for trace in map(read_trace, paths):
-        trace = trace if only_steps is None else only_these_steps(trace, only_steps)
-        tree = nest(trace, trace.rows(*TABLE_KINDS))
-        found.append(TraceView(trace, tree, link(trace, tree)))
-    return found
+    return [_view(read_trace(path), only_steps) for path in paths]
+
+
+def _view(trace: Trace, only_steps: Container[int] | None) -> TraceView:
+    trace = trace if only_steps is None else only_these_steps(trace, only_steps)
+    tree = nest(trace, trace.rows(*TABLE_KINDS))
+    return TraceView(trace, tree, link(trace, tree))
 
 
 def each_file(paths: Sequence[Path], progress: Progress | None) -> Iterator[tuple[Path, Progress | None]]:
@@ -111,14 +112,13 @@ class _Totals:
         self._messages: list[Message] = []
         self._metadata: dict[str, Any] = {}
 
-    def add(self, path: Path, trace: Trace) -> None:
-        tree = nest(trace, trace.rows(*TABLE_KINDS))
-        work = link(trace, tree)
+    def add(self, path: Path, view: TraceView) -> None:
+        trace, tree, work = view.trace, view.tree, view.work
         self._operators.add(trace, tree, work)
         self._devices.add(trace, work)
         self._launches.add(trace, tree, work)
         self._steps.add(trace)
-        self._extras.add(trace, tree, work)
+        self._extras.add(view)
         self._collective_ns += collective_ns(trace)
         self._events += trace.event_count
         self._kernels += len(trace.rows(Kind.KERNEL))

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from envprof.analysis.trace.collectives import CollectiveTotals
 from envprof.analysis.trace.framework import FrameworkTotals
-from envprof.analysis.trace.launches import DeviceWork
 from envprof.analysis.trace.lines import Folded, LineTotals
 from envprof.analysis.trace.memory import MemoryTotals
 from envprof.analysis.trace.modules import ModuleTotals
-from envprof.analysis.trace.nesting import Tree
 from envprof.analysis.trace.shapes import ShapeTotals
 from envprof.analysis.trace.view import TraceView
 from envprof.summary.detail import Detail
-from envprof.tracefile.model import Trace
 
 __all__ = ["DetailTotals", "Folded"]
 
@@ -26,11 +23,10 @@ class DetailTotals:
         self._collectives = CollectiveTotals()
         self._framework = FrameworkTotals()
 
-    def add(self, trace: Trace, tree: Tree, work: DeviceWork) -> None:
-        view = TraceView(trace, tree, work)
+    def add(self, view: TraceView) -> None:
         for part in (self._shapes, self._memory, self._lines, self._modules, self._collectives):
             part.add(view)
-        self._framework.add(trace)
+        self._framework.add(view.trace)
 
     def detail(self, *, has_device: bool) -> Detail | None:
         found = Detail(
