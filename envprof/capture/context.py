@@ -53,6 +53,10 @@ class Collector:
     def snapshot(self) -> object:
         """The content of `file`, or None while there is nothing to save."""
 
+    def contents(self) -> dict[str, object]:
+        """The contents by file. Only a collector with several files overrides this."""
+        return {self.file: self.snapshot()} if self.file else {}
+
     def entered(self, phase: int, subject: object) -> None:
         """`subject` is the module, optimizer, loader or loader's iterator."""
 

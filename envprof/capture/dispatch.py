@@ -166,7 +166,8 @@ def leave(token: _Token, returned: bool) -> None:
         thread.switch(previous, perf_counter_ns())
         thread.skip_modules = previous in _HIDES_MODULES and not _watching_modules(active)
         thread.worked |= phase != OPTIMIZER
-        duration = (thread.totals_ns[phase] - before_ns) << DURATION_SHIFT | phase
+        thread.call_ns = thread.totals_ns[phase] - before_ns
+        duration = thread.call_ns << DURATION_SHIFT | phase
         if phase == DATA and (not returned or isinstance(subject, DataLoader)):
             duration |= NO_CALL
         stepped = _optimizers_done(thread, phase, subject, returned) if phase >= BACKWARD else None

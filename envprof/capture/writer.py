@@ -64,13 +64,7 @@ class Writer:
 
     def submit(self, job: Write, wait_s: float = 0.0) -> None:
         """Waits up to `wait_s` for the job, so that on healthy storage a kill cannot lose it."""
-        done = threads.allocate_lock()
-        done.acquire()
-        self._jobs.append(job)
-        self._jobs.append(lambda _: done.release())
-        self.active = True
-        self.background.wake()
-        now_s = time.monotonic()
+        done, now_s = self._enqueue(job), time.monotonic()
         patience_s = _PATIENCE_S + _PATIENCE_SHARE * (now_s - self._started_s) - self._waited_s
         if (wait_s := min(wait_s, patience_s)) > 0:
             done.acquire(timeout=wait_s)
@@ -78,9 +72,18 @@ class Writer:
 
     def await_flush(self, wait_s: float) -> None:
         """For a process that is about to end. Its writing thread may be stopped, as just after a fork."""
-        self._waited_s = -wait_s
         self.background.start()
-        self.submit(lambda folder: None, wait_s)
+        self._enqueue(lambda folder: None).acquire(timeout=wait_s)
+
+    def _enqueue(self, job: Write) -> threads.LockType:
+        """Returns a lock that is released when the job is done."""
+        done = threads.allocate_lock()
+        done.acquire()
+        self._jobs.append(job)
+        self._jobs.append(lambda _: done.release())
+        self.active = True
+        self.background.wake()
+        return done
 
     def flush(self, *, final: bool = False) -> None:
         with self._lock:
@@ -110,14 +113,15 @@ class Writer:
 
     def _save_if_due(self, folder: ProcessFolder, collector: Collector, final: bool) -> None:
         def save() -> bool:
-            if (content := collector.snapshot()) is not None and collector.file:
-                folder.write_snapshot(collector.file, content)
-            return content is not None
+            contents = {file: found for file, found in collector.contents().items() if found is not None}
+            for file, content in contents.items():
+                folder.write_snapshot(file, content)
+            return bool(contents)
 
         if collector.changed:
             collector.changed = False
             save()
-        elif collector.file and collector.changed is None:
+        elif collector.changed is None:
             self._schedules[collector].run_if_due(save, final)
 
     def _work(self) -> float | None:

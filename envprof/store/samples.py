@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,6 +18,9 @@ StepKind = Literal["startup", "ordinary", "slow", "special", "open"]
 
 # Code that torch.compile generates is not the user's, wherever it lies.
 _GENERATED = ("<eval_with_key>", "torchinductor_")
+# torch's tracer usually cuts sys.path's folders off a file's name.
+_INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib/python3\.[0-9]+)/", re.DOTALL)
+_CERTAIN_LIBRARIES = frozenset({"torch", "triton", "typing_extensions", *sys.stdlib_module_names})
 # The parts of torch that store, load or log rather than compute.
 _NOT_COMPUTING = (
     "serialization.py",
@@ -32,9 +37,18 @@ def is_generated(file: str) -> bool:
     return any(part in file for part in _GENERATED)
 
 
-def is_users(file: str, library_folders: Sequence[str]) -> bool:
-    """The one test for the user's own code, in the job and in its analysis."""
-    return not file.startswith(("<frozen ", *library_folders)) and not is_generated(file)
+def is_users(file: str, library_folders: Sequence[str] | None) -> bool:
+    """The one test for the user's own code, in the job and in its analysis.
+
+    A foreign trace does not say what was installed. Without folders, only torch's packages and the standard
+    library are libraries.
+    """
+    if file.startswith("<frozen ") or is_generated(file):
+        return False
+    if library_folders is None:
+        package = _INSTALLED.sub("", file.replace("\\", "/")).partition("/")[0].removesuffix(".py")
+        return package not in _CERTAIN_LIBRARIES
+    return not file.startswith(tuple(library_folders))
 
 
 def computes(library_file: str) -> bool:

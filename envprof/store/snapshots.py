@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from typing import Protocol
 
+import numpy as np
 from msgspec import Struct, field
+from numpy.typing import NDArray
 
 from envprof.store.samples import Frame
 from envprof.summary.profiles import RegionKind
@@ -64,6 +66,10 @@ class Loader(Struct, kw_only=True):
     persistent_workers: bool
     fetches: int = 0
     steps: int = 0  # in which it was asked for a batch
+    passes: int = 0
+    restarts_ns: int = 0  # in ending passes, and in starting the next up to its first batch
+    in_memory: bool = False  # it indexes tensors or arrays for each row, and stacks the rows
+    chain: tuple[Frame, ...] = ()  # where its first pass began
 
 
 class Loaders(Struct, kw_only=True):
@@ -128,6 +134,18 @@ def add_duration(histogram: Histogram, duration_ns: int) -> None:
     histogram.total_ns += duration_ns
     which = int(math.log2(duration_ns or 1) * BINS_PER_DOUBLING)
     histogram.bins[which] = histogram.bins.get(which, 0) + 1
+
+
+def add_durations(histogram: Histogram, durations_ns: NDArray[np.int64]) -> None:
+    """As `add_duration`, and far cheaper for many."""
+    if len(durations_ns):
+        least_ns = int(durations_ns.min())
+        histogram.min_ns = min(histogram.min_ns, least_ns) if histogram.bins else least_ns
+        histogram.max_ns = max(histogram.max_ns, int(durations_ns.max()))
+        histogram.total_ns += int(durations_ns.sum())
+        calls = np.bincount((np.log2(np.maximum(durations_ns, 1)) * BINS_PER_DOUBLING).astype(np.int64))
+        for which in np.flatnonzero(calls).tolist():
+            histogram.bins[which] = histogram.bins.get(which, 0) + int(calls[which])
 
 
 class RegionTotals(Struct):

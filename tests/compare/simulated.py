@@ -90,6 +90,19 @@ class Simulator:
         )
         folder.write_snapshot(samples.SNAPSHOT, found)
 
+    def _write_device_steps(self, folder, host_ns, kernels_ns):
+        """Returns each step's wait for the device. The device idles only if loading outlasts the kernels."""
+        waits_ns = np.maximum(kernels_ns - sum(host_ns.values()), 0)
+        timed = [snapshots.DeviceStep.blank(0, index, 1) for index in range(1, len(waits_ns))]
+        data, forward = map(snapshots.STEP_PHASES.index, ("data", "forward"))
+        for step in timed:
+            step.host_ns = [int(host_ns[phase][step.index]) for phase in snapshots.STEP_PHASES]
+            step.host_ns[0] += int(waits_ns[step.index])
+            step.device_ns[forward] = int(kernels_ns)
+            step.device_ns[data] = step.idle_ns[data] = max(sum(step.host_ns) - int(kernels_ns), 0)
+        folder.write_snapshot(snapshots.DEVICE_STEPS, timed)
+        return waits_ns
+
     def _write_steps(
         self,
         folder,
@@ -108,6 +121,7 @@ class Simulator:
         counts_queue=True,
         most_rows=steps.MAX_ROWS,
         recording=1,  # its factor on steps 2 to 4
+        kernels_ms=None,  # of a device that runs behind the host, which waits for it outside the model
     ):
         chance, count = self.chance, count + 1 if count else 0
         swing = np.zeros(count)
@@ -132,6 +146,8 @@ class Simulator:
             rows["flags"][2:5] = steps.RECORDED
             for time_ns in (running_ns, *spent_ns.values()):
                 time_ns[2:5] *= recording
+        if kernels_ms:
+            spent_ns["other"] += self._write_device_steps(folder, spent_ns, kernels_ms * 1e6)
         rows["index"] = rows["last_index"] = np.arange(count)
         rows["count"], rows["flags"][:1] = 1, steps.FIRST
         rows["duration_ns"] = sum(spent_ns.values())

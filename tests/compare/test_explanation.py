@@ -86,3 +86,12 @@ def test_differences_in_hardware_versions_and_options_are_named(simulate):
 def test_advice_names_short_runs_and_contention(simulate):
     found = compare(simulate(count=5), simulate(helpers=0.4))
     assert [each.id for each in found.advice] == ["settle-steps", "settle-contention", "settle-repeats"]
+
+
+def test_on_a_device_only_what_it_waits_for_is_blamed(simulate):
+    base = simulate(kernels_ms=40)
+    assert compare(base, simulate(kernels_ms=40, times={"data": 8}), limit=0.1).gate == "passed"
+    more_kernels = compare(base, simulate(kernels_ms=80), limit=0.1)
+    assert (more_kernels.gate, more_kernels.cause.phases) == ("failed", ["forward"])
+    starved = compare(base, simulate(kernels_ms=40, times={"data": 80}), limit=0.1)
+    assert (starved.gate, starved.cause.phases) == ("failed", ["data"])

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import re
-import sys
 from typing import NamedTuple
 
 from envprof.tracefile import own, tracks
 from envprof.tracefile.model import Trace
 
 _FRAME = re.compile(r"(.+)\(([0-9]{1,9})\): (.*)", re.DOTALL)
-# torch's tracer usually cuts sys.path's folders off a file's name.
-_INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib/python3\.[0-9]+)/", re.DOTALL)
-_LIBRARIES = frozenset({"torch", "triton", "typing_extensions", *sys.stdlib_module_names})
-_GENERATED = re.compile(r"<frozen |<eval_with_key>|torchinductor_")
 _OWN_MODULE = re.compile(r"(<.*) \((.*)\)", re.DOTALL)
 _INSTANCE = re.compile(r"_[0-9]+$")
 
@@ -33,12 +28,6 @@ def place(name: str) -> Place | None:
 def are_exact(trace: Trace) -> bool:
     """Whether the frames are envprof's, which are of the user's code alone and have the running line."""
     return any(side.track == tracks.LINES for side in tracks.listed_in(trace.metadata))
-
-
-def is_library(file: str) -> bool:
-    """A foreign trace does not say what was installed, so other packages count as the user's code."""
-    package = _INSTALLED.sub("", file.replace("\\", "/")).partition("/")[0].removesuffix(".py")
-    return package in _LIBRARIES or bool(_GENERATED.search(file))
 
 
 def is_module(name: str) -> bool:

@@ -11,6 +11,7 @@ from envprof.analysis.trace import frames
 from envprof.analysis.trace.arrays import groups, named, sum_by, take
 from envprof.analysis.trace.launches import DeviceWork
 from envprof.analysis.trace.nesting import Tree, nest, repeats, self_times_ns
+from envprof.store import samples
 from envprof.tracefile.model import MISSING, Ints, Kind, Mask, Trace
 
 _AUTOGRAD_NODE = "autograd::engine::evaluate_function: "
@@ -94,7 +95,7 @@ class TraceView:
 
     def _is_users(self, name: str) -> bool:
         place = frames.place(name)
-        return place is not None and (frames.are_exact(self.trace) or not frames.is_library(place.file))
+        return place is not None and (frames.are_exact(self.trace) or samples.is_users(place.file, None))
 
     def _scopes(self, chosen: Mask) -> Scopes | None:
         return Scopes(self.trace, nest(self.trace, self._python[chosen])) if chosen.any() else None

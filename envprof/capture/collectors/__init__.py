@@ -13,9 +13,8 @@ from envprof.capture.collectors.gc_time import GcTimer
 from envprof.capture.collectors.hangs import HangWatch
 from envprof.capture.collectors.heap import HeapTrimmer
 from envprof.capture.collectors.host_memory import HostMemory
-from envprof.capture.collectors.loaders import LoaderUse
+from envprof.capture.collectors.loaders import Loaders
 from envprof.capture.collectors.machine import MachineLoad
-from envprof.capture.collectors.noise import MachineNoise
 from envprof.capture.collectors.prober import Prober
 from envprof.capture.collectors.regions import Regions
 from envprof.capture.collectors.requests import Requests
@@ -33,7 +32,7 @@ def make_collectors(
     Those behind a rare option are imported only if it is set, because every job waits for these imports.
     """
     options, rows = context.options, context.rows
-    yield from (HostMemory(rows.counters), Sampler(rows), MachineNoise(), HeapTrimmer())
+    yield from (HostMemory(rows.counters), Sampler(rows), HeapTrimmer())
     yield from (ChildrenCost(context), Regions(context), *of_backend)
     if user.is_named(options.profiler):
         yield user.UserProfiler(context)
@@ -45,16 +44,12 @@ def make_collectors(
         from envprof.capture.collectors.device_clock import DeviceClock
 
         yield DeviceClock(context)
-    if options.data_process:
-        from envprof.capture.collectors.loader_waits import LoaderClock
-
-        yield LoaderClock(context)
     if options.parallel_strategy:
         from envprof.capture.collectors.parallelism import ParallelSurvey
 
         yield ParallelSurvey()
     yield from annotators.make_annotators(context)
-    loaders = LoaderUse(rows)
+    loaders = Loaders(context)
     yield from (GcTimer(rows.counters), CompileTimer(context), MachineLoad(cadence, stepping), loaders)
     yield from (Prober(context, loaders), Requests(context), HangWatch(rows), BackwardClock(context))
     if options.capture_slow and context.windows:  # after the prober, whose flag on a step it reads

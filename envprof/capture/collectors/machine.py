@@ -1,4 +1,4 @@
-"""Whether the job gets the cores that it asks for, and how much memory is left."""
+"""Whether the job gets the cores that it asks for, how fast they run, and how much memory is left."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 from envprof.capture.compat import accelerator, machine, names
 from envprof.capture.context import Collector
-from envprof.capture.runtime import procfs
+from envprof.capture.runtime import cpu_use, procfs
 from envprof.capture.runtime.cgroups import Cgroups
 from envprof.capture.steps.cadence import Cadence
 from envprof.launch import local_ranks
@@ -21,12 +21,12 @@ from envprof.store.folder import ProcessFolder
 _READING_INTERVAL_NS = 20_000_000  # so every step that could be a stall ends with a reading
 _LONG_QUEUE_NS = 10_000_000
 _MAX_LONG_QUEUES = 1024
+_FIRST_MARK_INTERVAL_NS = 40_000_000
+_MAX_MARKS = 512  # then every other one goes, and the interval doubles
 _BUSY_SHARE = 0.02  # of the time since the last reading
 
 
 class MachineLoad(Collector):
-    file = snapshots.MACHINE
-
     def __init__(self, cadence: Cadence, stepping: Callable[[], object]) -> None:
         """`stepping` gives the optimizer or model that ends the steps."""
         self._cadence = cadence
@@ -44,6 +44,10 @@ class MachineLoad(Collector):
         self._device: object = None
         self._cgroups: Cgroups | None = None
         self._first_periods: tuple[int, int] | None = None
+        self._first_use: cpu_use.Reading | None = None
+        self._first_thread = 0  # the system's id of the thread that began step 1
+        self._marks: list[snapshots.Mark] = []
+        self._mark_interval_ns, self._mark_due_ns = _FIRST_MARK_INTERVAL_NS, 0
 
     def step_began(self, step: int | None) -> None:
         if not step:
@@ -52,6 +56,8 @@ class MachineLoad(Collector):
         if step == 1:
             self._last, self._queued_ns, self._watched_ns, self._long_queues = None, None, 0, []
             self._next_device_check = 1
+            self._first_use, self._first_thread = cpu_use.read(), threads.get_native_id()
+            self._marks, self._mark_interval_ns, self._mark_due_ns = [], _FIRST_MARK_INTERVAL_NS, 0
         if self._device_type == "cpu" and step >= self._next_device_check:
             self._next_device_check = 2 * step
             self._device_type = accelerator.device_in_use(self._stepping())
@@ -70,13 +76,24 @@ class MachineLoad(Collector):
                 if queued_ns > _BUSY_SHARE * (now_ns - self._read_ns):
                     self._cadence.watch_waits(now_ns)
         self._read_ns, self._last = now_ns, None if total_ns is None else (thread, total_ns)
+        if now_ns >= self._mark_due_ns:
+            if len(self._marks) > _MAX_MARKS:
+                self._marks, self._mark_interval_ns = self._marks[::2], 2 * self._mark_interval_ns
+            self._mark_due_ns = now_ns + self._mark_interval_ns
+            self._marks.append(
+                snapshots.Mark(step, procfs.run_queue_ns(self._first_thread), cpu_use.calibration_ns())
+            )
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         self._folder = folder
 
-    def snapshot(self) -> snapshots.Machine | None:
-        if self._threads is None:
-            return None
+    def contents(self) -> dict[str, object]:
+        if self._first_use is None:
+            return {}
+        noise = cpu_use.between(self._first_use, cpu_use.read(), self._first_thread, self._marks.copy())
+        return {snapshots.MACHINE: self._machine(), snapshots.NOISE: noise}
+
+    def _machine(self) -> snapshots.Machine:
         cgroups = self._cgroups = self._cgroups or Cgroups()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         in_group, on_machine = cgroups.memory_left_bytes(), system.memory_bytes()[1]

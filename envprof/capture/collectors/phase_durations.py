@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from envprof.capture.steps.phases import DATA, DURATION_SHIFT, NAMES, NO_CALL, OWN
 from envprof.originals import threads
-from envprof.store.snapshots import BINS_PER_DOUBLING, RegionTotals
+from envprof.store.snapshots import RegionTotals, add_durations
 
 
 class PhaseDurations:
@@ -41,17 +41,12 @@ class PhaseDurations:
             for phase, totals in self._totals.items():
                 ours = (durations >= 0) & (durations % NO_CALL == phase)
                 spent_ns = (durations >> DURATION_SHIFT) * ours
-                totals.total_ns += int(spent_ns.sum())
                 if len(restarts):
                     totals.in_steps_ns = self._pending_ns[phase] = 0
                 if len(beginnings):
                     totals.in_steps_ns += self._pending_ns[phase] + int(spent_ns[first:last].sum())
                     self._pending_ns[phase] = 0
                 self._pending_ns[phase] += int(spent_ns[last:].sum())
-                if len(calls_ns := spent_ns[ours & (durations & NO_CALL == 0)]):
-                    totals.min_ns = min(totals.min_ns, int(calls_ns.min()))
-                    totals.max_ns = max(totals.max_ns, int(calls_ns.max()))
-                    bins = (np.log2(np.maximum(calls_ns, 1)) * BINS_PER_DOUBLING).astype(np.int64)
-                    calls = np.bincount(bins)
-                    for which in np.flatnonzero(calls).tolist():
-                        totals.bins[which] = totals.bins.get(which, 0) + int(calls[which])
+                is_call = durations & NO_CALL == 0
+                totals.total_ns += int(spent_ns[~is_call].sum())
+                add_durations(totals, spent_ns[ours & is_call])

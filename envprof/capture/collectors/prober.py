@@ -9,7 +9,7 @@ import itertools
 import statistics
 from collections.abc import Callable, Container
 
-from envprof.capture.collectors.loaders import LoaderUse
+from envprof.capture.collectors.loaders import Loaders
 from envprof.capture.collectors.worker_probes import WorkerProbes
 from envprof.capture.compat import data_loader, names
 from envprof.capture.compat.accelerator import Accelerator
@@ -38,7 +38,7 @@ class Prober(Collector):
     needs = Needs("slow_path")
     file = snapshots.PROBES
 
-    def __init__(self, context: Context, loaders: LoaderUse) -> None:
+    def __init__(self, context: Context, loaders: Loaders) -> None:
         self._context = context
         self._loaders = loaders
         self._pid = os.getpid()

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+from torch.utils.data import Subset, default_collate
+
 from envprof.capture.compat import names
 from envprof.store import snapshots
 
 
-def dataset_of(loader_iterator: object) -> object | None:
-    return getattr(loader_iterator, "_dataset", None)
+def stacks_rows_in_memory(loader: object) -> bool:
+    """Whether the stock collate function joins rows of a dataset that holds them all in tensors or arrays."""
+    state = vars(loader)
+    if state.get("collate_fn") is not default_collate or state.get("batch_sampler") is None:
+        return False
+    dataset = state.get("dataset")
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    held = list(getattr(dataset, "__dict__", {}).values())
+    held += [item for value in held if type(value) is tuple for item in value[:8]]
+    return any(type(value) in (torch.Tensor, np.ndarray) for value in held)
 
 
 def dataset_kinds() -> Any:

@@ -26,6 +26,7 @@ class ThreadClock:
     __slots__ = (
         "backward_depth",
         "busy",
+        "call_ns",
         "event_log",
         "graph",
         "has_closure",
@@ -45,6 +46,7 @@ class ThreadClock:
         self.phase = OTHER
         self.since_ns = 0
         self.totals_ns = [0] * len(NAMES)
+        self.call_ns = 0  # the time of the call that has just ended, for `Collector.left`
         self.model_calls = 0
         self.no_grad_calls = 0
         self.has_closure = False  # the last backward pass ran inside an optimizer's step

@@ -1,4 +1,4 @@
-"""How fast the machine ran while the job stepped, and what else it did. A comparison rests on both.
+"""How fast the machine runs, and what else it does. A comparison of two runs rests on both.
 
 A thread that spins while it waits for a starved helper looks busy, one that waits for a starved DataLoader
 worker looks asleep, and one on a slowed core looks as if it had more to do. Each would pass for slower code.
@@ -10,15 +10,12 @@ import contextlib
 import sys
 from typing import NamedTuple
 
-from envprof.capture.context import Collector
 from envprof.capture.runtime import procfs
-from envprof.originals import open, os, threads, time
+from envprof.originals import open, os, time
 from envprof.store import snapshots
 
 _MAX_THREADS = 1024
 _MIN_TICKS = 10  # /proc/stat counts in hundredths of a second
-_FIRST_INTERVAL_NS = 40_000_000
-_MAX_MARKS = 512  # then every other one goes, and the interval doubles
 _CALIBRATION_WORK = range(1000, 1300)
 
 
@@ -29,39 +26,13 @@ class _Ticks(NamedTuple):
     own: float
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     time_ns: int
     queued_ns: dict[int, int]  # by thread
     ticks: _Ticks | None
 
 
-class MachineNoise(Collector):
-    file = snapshots.NOISE
-
-    def __init__(self) -> None:
-        self._first: _Reading | None = None
-        self._stepping_thread = 0
-        self._marks: list[snapshots.Mark] = []
-        self._interval_ns = _FIRST_INTERVAL_NS
-        self._due_ns = 0
-
-    def step_began(self, step: int | None) -> None:
-        if step == 1:
-            self._first, self._stepping_thread = _read(), threads.get_native_id()
-            self._marks, self._interval_ns, self._due_ns = [], _FIRST_INTERVAL_NS, 0
-        if step and (now_ns := time.perf_counter_ns()) >= self._due_ns:
-            if len(self._marks) > _MAX_MARKS:
-                self._marks, self._interval_ns = self._marks[::2], 2 * self._interval_ns
-            self._due_ns = now_ns + self._interval_ns
-            self._marks.append(
-                snapshots.Mark(step, procfs.run_queue_ns(self._stepping_thread), _calibration_ns())
-            )
-
-    def snapshot(self) -> snapshots.Noise | None:
-        return self._first and _between(self._first, _read(), self._stepping_thread, self._marks.copy())
-
-
-def _calibration_ns() -> int:
+def calibration_ns() -> int:
     """The time for a fixed piece of work, the second time that it is done, when the caches hold it."""
     sum(_CALIBRATION_WORK)
     started_ns = time.perf_counter_ns()
@@ -69,8 +40,8 @@ def _calibration_ns() -> int:
     return time.perf_counter_ns() - started_ns
 
 
-def _between(
-    first: _Reading, last: _Reading, stepping_thread: int, marks: list[snapshots.Mark]
+def between(
+    first: Reading, last: Reading, stepping_thread: int, marks: list[snapshots.Mark]
 ) -> snapshots.Noise:
     helpers_ns = sum(
         max(queued_ns - first.queued_ns.get(thread, 0), 0)
@@ -92,13 +63,13 @@ def _between(
     )
 
 
-def _read() -> _Reading:
+def read() -> Reading:
     queued_ns = {}
     with contextlib.suppress(OSError):
         for thread in map(int, os.listdir("/proc/self/task")[:_MAX_THREADS]):
             if (found_ns := procfs.run_queue_ns(thread)) is not None:
                 queued_ns[thread] = found_ns
-    return _Reading(time.perf_counter_ns(), queued_ns, _ticks())
+    return Reading(time.perf_counter_ns(), queued_ns, _ticks())
 
 
 def _ticks() -> _Ticks | None:
