@@ -54,7 +54,11 @@ class _Job:
             lifecycle.install_hooks()
             lifecycle.after_fork_in_child.append(self._forked)
             self._exit_hooks.append(self._exit)
-            endings.install(before_exec=lambda: self._finish("finished"), before_exit=self._exit_at_once)
+            endings.install(
+                before_exec=lambda: self._finish("finished"),
+                before_exit=self._exit_at_once,
+                before_sigterm=lambda: self._finish("terminated"),
+            )
             if roles.is_multiprocessing_child():
                 worker_probes.serve_if_this_becomes_a_worker()
 

@@ -35,6 +35,11 @@ def amount(value: float | None) -> str:
     return _scaled(value, units) if abs(value) >= 1000 else f"{value:.0f}"
 
 
+def rate(value: float) -> str:
+    """To three digits or more, without a prefix."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -15,12 +17,15 @@ from envprof.analysis.rows import ALL_PHASES, Floats, each, median, quantile, to
 from envprof.analysis.steps import count
 from envprof.analysis.trace.view import TraceView
 from envprof.analysis.traced_device import TracedDevice, traced_device
-from envprof.store import snapshots, steps
+from envprof.analysis.work.model import Work
+from envprof.store import activity, snapshots, steps
 from envprof.store.steps import Rows
+from envprof.store.traced import TracedWindow
 from envprof.summary.run import Process, Summary
 
+# "work" is a trace's operators with their costs, and "traced" the same from a job's own traced steps.
 # "few_steps" are enough to show a cost that every step pays, and "steps" enough for any rule.
-Need = Literal["files", "few_steps", "steps", "trace", "device", "ranks"]
+Need = Literal["files", "few_steps", "steps", "trace", "device", "ranks", "work", "traced"]
 _T = TypeVar("_T")
 
 MS = 1_000_000
@@ -43,6 +48,7 @@ class Evidence:
     ) -> None:
         """A foreign trace has no `files`. `traces` reads the traces that are in the tables."""
         self.process, self._files, self._read_traces, self._run = process, files, traces, run
+        self._work: Work | None = None
         self._derived: dict[object, Any] = {}
 
     def has(self, need: Need) -> bool:
@@ -51,6 +57,10 @@ class Evidence:
                 return self._run is not None
             case "trace":
                 return self.process.operators is not None
+            case "work":
+                return self._work is not None
+            case "traced":
+                return self._work is not None and self._work.window is not None
             case "device":
                 return self._device is not None
             case "files":
@@ -66,6 +76,21 @@ class Evidence:
             self._derived[kind] = kind(self)
         found: _T = self._derived[kind]
         return found
+
+    # With "work" or "traced".
+
+    def set_work(self, work: Work | None) -> None:
+        self._work = work
+
+    @property
+    def work(self) -> Work:
+        assert self._work
+        return self._work
+
+    @property
+    def window(self) -> TracedWindow:
+        assert self.work.window
+        return self.work.window
 
     # With "ranks".
 
@@ -114,6 +139,16 @@ class Evidence:
         return self._files
 
     @functools.cached_property
+    def by_segment(self) -> list[tuple[activity.Segment, Evidence]]:
+        """Each segment that has steps, with the evidence on those steps alone."""
+        files, found = self.files, []
+        ends = [*(segment.first_step for segment in files.segments[1:]), math.inf]
+        for segment, end in zip(files.segments, ends, strict=False):
+            if len((table := files.steps.between(segment.first_step, end)).rows):
+                found.append((segment, Evidence(self.process, dataclasses.replace(files, steps=table))))
+        return found
+
+    @functools.cached_property
     def rows(self) -> Rows:
         """The steps that rules go by. Compiling has a rule of its own."""
         typical = self.files.steps.typical
@@ -131,9 +166,9 @@ class Evidence:
 
     @functools.cached_property
     def loop_ns(self) -> float:
-        """The time in steps after step 0, with those that envprof slowed at their usual length."""
+        """The time in steps after step 0. Recorded, set-up and idle ones count at the usual length."""
         later = self.files.steps.rows[self.files.steps.rows["flags"] & steps.FIRST == 0]
-        slowed = (later["flags"] & ~(steps.RECORDED | steps.PROBED) == 0) & (later["flags"] != 0)
+        slowed = (later["flags"] & (steps.EVALUATION | steps.OPEN_ENDED) == 0) & (later["flags"] != 0)
         slowed &= later["compile_ns"] <= 0
         usual_ns = total(self.rows) / max(count(self.rows), 1)
         return max(total(later[~slowed]) + usual_ns * count(later[slowed]), 1)
@@ -195,6 +230,10 @@ class Evidence:
     def may_await_device(self, phases: Sequence[str]) -> bool:
         """Whether samples in `phases` may show the host waiting for the device, rather than slow code."""
         return self.idle is not None and list(phases) != ["data"] and self.idle.may_be_awaited_in(phases)
+
+    @property
+    def stores_source(self) -> bool:
+        return bool((self.process.options or {}).get("with_source", True))
 
     @property
     def machine(self) -> snapshots.Machine | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from envprof.analysis.evidence import Evidence
 from envprof.store import samples
 from envprof.store.samples import Frame, StackTime
+from envprof.summary.findings import Location
 
 Chain = tuple[Frame, ...]  # outermost first
 Weights = Mapping[Chain, float]
@@ -40,14 +42,14 @@ class Stacks:
     def __getitem__(self, number: int) -> Stack:
         if number not in self._known:
             frames = [self.samples.frames[index] for index in self.samples.stacks[number]]
-            users = [frame for frame in frames if self._is_users(frame.file)]
-            leaf = frames[-1] if frames and not self._is_users(frames[-1].file) else None
+            users = [frame for frame in frames if self.is_users(frame.file)]
+            leaf = frames[-1] if frames and not self.is_users(frames[-1].file) else None
             computing = leaf is not None and samples.computes(leaf.file)
             self._known[number] = Stack(tidy(users), computing, leaf is not None)
         return self._known[number]
 
-    def _is_users(self, file: str) -> bool:
-        return samples.is_users(file, self.samples.library_paths)
+    def is_users(self, file: str) -> bool:
+        return samples.is_users(file, self.samples.library_paths, self.samples.user_paths)
 
     def during(self, phases: Collection[str], *, slow: bool = True) -> list[StackTime]:
         """In the steps that the rules go by, with or without the slow ones."""
@@ -70,6 +72,44 @@ class Stacks:
         Such a line explains nothing.
         """
         return not chain or chain in self._model_callers
+
+    @functools.cached_property
+    def _training_calls(self) -> set[Chain]:
+        times = (
+            time for time in self.samples.times if not time.in_rollout and time.step_kind != "evaluation"
+        )
+        chains = {self[time.stack].chain for time in times if time.phase in ("backward", "optimizer")}
+        return {chain[:length] for chain in chains for length in range(1, len(chain) + 1)}
+
+    def apart_from_training(self, number: int) -> Chain:
+        """The outer part of the stack, down to the first call that does not lead to training."""
+        chain = self[number].chain
+        outer = (n for n in range(1, len(chain)) if chain[:n] not in self._training_calls)
+        return chain[: next((n for n in outer if chain[n].function != "main"), len(chain))]
+
+    @functools.cached_property
+    def _loop_holders(self) -> set[Chain]:
+        """Lines such as `trainer.train()`, below which both the model and its training run."""
+        by_phase = {
+            phase: {self[t.stack].chain for t in self.samples.times if t.phase == phase}
+            for phase in ("forward", "backward", "optimizer")
+        }
+        return {(), *(by_phase["forward"] & (by_phase["backward"] | by_phase["optimizer"]))}
+
+    def deepest_chain(self, number: int) -> Chain:
+        """Where the user's line holds the whole loop, the chain goes on to a library's innermost line."""
+        chain = self[number].chain
+        if chain not in self._loop_holders:
+            return chain
+        frames = (self.samples.frames[index] for index in reversed(self.samples.stacks[number]))
+        return (
+            *chain,
+            *itertools.islice((frame for frame in frames if samples.is_third_party(frame.file)), 1),
+        )
+
+    @functools.cached_property
+    def user_files(self) -> list[str]:
+        return list(dict.fromkeys(frame.file for frame in self.samples.frames if self.is_users(frame.file)))
 
     def origin(self, number: int) -> Chain:
         """The outer part of the stack, down to the first call that does not lead to the model.
@@ -99,6 +139,10 @@ def added(pairs: Iterable[tuple[_K, float]]) -> dict[_K, float]:
 
 def heaviest(weights: Mapping[_K, float]) -> _K:
     return max(weights, key=weights.__getitem__)
+
+
+def location(frame: Frame) -> Location:
+    return Location(file=frame.file, line=frame.line, function=frame.function)
 
 
 def function_of(chain: Chain) -> tuple[str, str]:

@@ -13,8 +13,9 @@ from envprof.summary.run import PhaseShare, Steps
 
 PHASES = ("data", "forward", "backward", "optimizer")
 _ENOUGH_STEPS = 3
+_SAMPLING_ERROR_NS = 1_000_000_000
 # What is kept out of the statistics, tried in turn until enough steps remain.
-_EXCLUSIONS = (~0, steps.FIRST | steps.EVALUATION | steps.OPEN_ENDED)
+_EXCLUSIONS = (~0, ~(steps.RECORDED | steps.PROBED))
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class StepTable:
             row["data_ns"] -= in_data_ns
         return StepTable.of(rows)
 
+    def between(self, first_step: int, end_step: float) -> StepTable:
+        return StepTable.of(self.rows[(self.rows["index"] >= first_step) & (self.rows["index"] < end_step)])
+
     def with_flags(self, flags: int) -> Rows:
         """The steps with exactly these flags."""
         return self.rows.compress(self.rows["flags"] == flags)
@@ -68,6 +72,29 @@ class StepTable:
             first_us=int(self.rows["duration_ns"][0]) / 1000,
             total_us=int(self.rows["duration_ns"].sum()) / 1000,
         )
+
+
+def without_idle(rows: Rows) -> Rows:
+    """Samples tell that a step was idle. Its time off the core tells how long, if it had no other wait."""
+    rows = rows.copy()
+    off_core_ns = rows["duration_ns"] - np.maximum(
+        rows["thread_cpu_ns"], sum(rows[f"{p}_ns"] for p in PHASES)
+    )
+    is_all = off_core_ns - rows["idle_ns"] < _SAMPLING_ERROR_NS * rows["count"]
+    rows["idle_ns"] = np.maximum(np.where(is_all, off_core_ns, rows["idle_ns"]), 0) * (rows["idle_ns"] > 0)
+    rows["duration_ns"] -= rows["idle_ns"]
+    return rows
+
+
+def as_calls(rows: Rows) -> Rows:
+    """For a job that serves. Its first rows date from before that was known, and hold the gaps too."""
+    rows = rows[rows["call_ns"] > 0]
+    rows["start_ns"] += rows["duration_ns"] - rows["call_ns"]
+    rows["duration_ns"] = rows["forward_ns"] = rows["call_ns"]
+    rows["data_ns"] = rows["idle_ns"] = 0
+    rows["thread_cpu_ns"] = np.minimum(rows["thread_cpu_ns"], rows["call_ns"])
+    rows["flags"] &= ~steps.IDLE
+    return rows
 
 
 def count(rows: Rows) -> int:

@@ -58,15 +58,21 @@ class Collector:
         return {self.file: self.snapshot()} if self.file else {}
 
     def entered(self, phase: int, subject: object) -> None:
-        """`subject` is the module, optimizer, loader or loader's iterator."""
+        """`subject` is the module, optimizer, loader or loader's iterator. The thread has the `arguments`."""
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
-        """`returned` is false after an exception, such as a loader's StopIteration."""
+        """`returned` is false after an exception, such as a loader's StopIteration.
+
+        The thread has the call's `result` and `call_ns`.
+        """
 
     def module_entered(self, module: object) -> None:
         """A module is called inside another module, or inside backward."""
 
     def module_left(self, module: object) -> None:
+        pass
+
+    def optimizer_built(self, optimizer: object) -> None:
         pass
 
     def region_entered(self, name: str) -> None:
@@ -119,6 +125,9 @@ class Context(Protocol):
     def wake_at(self, collector: Collector, step: float) -> None:
         """Keeps every step from `step` on off the fast path, until the collector calls this again."""
 
+    def stop_fast_path(self) -> None:
+        """Takes the rest of this step off the fast path, so that it can have flags."""
+
     def note(self, message: Message) -> None:
         """Puts `message` in the summary, once."""
 
@@ -140,6 +149,9 @@ class WindowContext(Context, Protocol):
 
     def poll(self, thread: ThreadClock) -> None:
         """Opens or closes a window now, if that is due."""
+
+    def record_now(self, thread: ThreadClock, name: str | None) -> None:
+        """Opens a traced window in the middle of a step, or with None closes it."""
 
     def own_work(self, thread: ThreadClock) -> AbstractContextManager[None]:
         """Keeps the block's time out of the job's step."""

@@ -27,9 +27,11 @@ from envprof.capture.steps.phases import (
     DATA,
     DURATION_SHIFT,
     FORWARD,
+    NO_ARGUMENTS,
     NO_CALL,
     OPTIMIZER,
     OTHER,
+    Arguments,
     ThreadClock,
     current,
 )
@@ -91,12 +93,12 @@ def each(action: Action, *, also_failed: bool = False, starts: bool = False) -> 
 
 
 @skipped
-def enter(phase: int, subject: object) -> _Token | None:
+def enter(phase: int, subject: object, arguments: Arguments) -> _Token | None:
     thread = current.thread
     if thread.busy:
         return None
     compiler = set_eval_frame(None)
-    thread.busy = True
+    thread.busy, thread.arguments = True, arguments
     try:
         if thread.event_log:
             _stop_fast_path()
@@ -111,7 +113,12 @@ def enter(phase: int, subject: object) -> _Token | None:
             if torch.compiler.is_compiling():  # torch.export runs the model on stand-ins
                 return None
             thread.model_calls += 1
-            thread.no_grad_calls += not is_grad_enabled()
+            if is_grad_enabled() and (
+                id(subject) != thread.trained_model or getattr(subject, "training", True)
+            ):
+                thread.repeats = 0
+            else:
+                thread.call_without_gradients(subject, perf_counter_ns())
         elif phase == DATA and thread.phase == DATA:
             return None
         stepped = _take_compiled_step(thread)
@@ -135,7 +142,7 @@ def enter(phase: int, subject: object) -> _Token | None:
         if phase == OPTIMIZER:
             thread.optimizer_depth += 1
         elif phase == BACKWARD:
-            thread.backward_depth += 1
+            thread.backward_depth, thread.repeats = thread.backward_depth + 1, 0
             thread.has_closure = thread.optimizer_depth > 0
         thread.skip_modules = phase != OPTIMIZER and not watching
         previous = thread.switch(phase, perf_counter_ns())
@@ -144,15 +151,15 @@ def enter(phase: int, subject: object) -> _Token | None:
         _contain_all(error)
         return None
     finally:
-        thread.busy = False
+        thread.busy, thread.arguments = False, NO_ARGUMENTS
         set_eval_frame(compiler)
 
 
 @skipped
-def leave(token: _Token, returned: bool) -> None:
+def leave(token: _Token, returned: bool, result: object) -> None:
     thread, phase, previous, before_ns, subject, active = token
     compiler = set_eval_frame(None)
-    thread.busy = True
+    thread.busy, thread.result = True, result
     try:
         if isinstance(before_ns, EventLog):
             _stop_fast_path()
@@ -202,7 +209,7 @@ def leave(token: _Token, returned: bool) -> None:
     except Exception as error:
         _contain_all(error)
     finally:
-        thread.busy = False
+        thread.busy, thread.result = False, None
         set_eval_frame(compiler)
 
 
@@ -329,7 +336,7 @@ main_thread_poll = interpreter.MainThreadCall(lambda: each(_poll_anywhere, also_
 
 
 def _optimizer_built(optimizer: object) -> None:
-    each(lambda recording, thread: recording.step_event(thread, recording.rule.optimizer_built), starts=True)
+    each(lambda recording, thread: recording.optimizer_built(thread, optimizer), starts=True)
 
 
 def _job_profiler_starting(takes_kineto: bool) -> None:

@@ -20,14 +20,14 @@ from envprof.capture.steps.rule import StepRule
 from envprof.capture.subscriptions import Subscriptions
 from envprof.capture.window_host import WindowHost
 from envprof.capture.windows.machine import Segment, Windows
-from envprof.capture.windows.plan import Plan
+from envprof.capture.windows.plan import Plan, WindowRequest
 from envprof.capture.writer import Writer, check_backlog
 from envprof.launch.identity import Identity
 from envprof.messages import Message, internal_error, warn
 from envprof.options import Options
 from envprof.originals import threads, time
 from envprof.schedule import Action, schedule
-from envprof.store import records, steps
+from envprof.store import activity, records, steps
 from envprof.store.folder import Write
 
 _WATCH_S = 0.01  # a window can fill with 10,000 events in this time
@@ -57,10 +57,12 @@ class Recording:
         self.saving_ns = 0
         self.missed_operators = False  # the startup window closed for a thread and has not resumed
         self._started_ns = time.perf_counter_ns() - (time.time_ns() - identity.started_ns)
+        self._imported_ns = time.perf_counter_ns() - self._started_ns
         self._ask_main_thread = ask_main_thread
         self._lock = threads.RLock()
         self._noted: set[Message] = set()
         self._next_tick_s = 0.0
+        self._numbering = 0
         self.shares_hooks = False  # another recording hears the same hooks
         self.rows = RowBuilder(self._started_ns, self._log_numbering)
         self.rule = StepRule(options.step_source, self.rows, has_parameters)
@@ -158,6 +160,11 @@ class Recording:
             with self.own_work(thread):
                 windows.before_backward()
 
+    def optimizer_built(self, thread: ThreadClock, optimizer: object) -> None:
+        self.step_event(thread, self.rule.optimizer_built)
+        for built in self.subscriptions.of("optimizer_built"):
+            built(optimizer)
+
     def step_event(self, thread: ThreadClock, event: Callable[..., None], *args: object) -> None:
         """Tells the step rule of `event`, and follows it to the next step if it ends one."""
         if (
@@ -182,6 +189,11 @@ class Recording:
         if self.windows:
             with self.own_work(thread):
                 self.windows.poll()
+
+    def record_now(self, thread: ThreadClock, name: str | None) -> None:
+        if self.windows:
+            with self.own_work(thread):
+                self.windows.want(WindowRequest(name, "traced") if name else None)
 
     def give_way(self, thread: ThreadClock, *, takes_kineto: bool) -> None:
         if windows := self.windows:
@@ -225,12 +237,14 @@ class Recording:
                 for job_failed in self.subscriptions.of("job_failed"):
                     job_failed(error)
             self._finish_steps_and_windows(thread)
+            outside = self.rows.outside_steps(elapsed_ns, self._imported_ns)
         finally:
             self.ticker.stop(_EXIT_S)
             self.writer.background.stop(_EXIT_S)
             self.close_collectors()
         self.writer.flush(final=True)
         if folder := self.writer.folder:
+            folder.write_snapshot(activity.OUTSIDE_STEPS, outside)
             end = records.End(
                 status=status,
                 elapsed_ns=elapsed_ns,
@@ -268,6 +282,10 @@ class Recording:
     def _begin_step(self, thread: ThreadClock) -> None:
         rows, windows = self.rows, self.windows
         step = rows.step
+        if step and rows.numbering != self._numbering:  # the new step 0 has ended already
+            for began in self.subscriptions.step_with_reading:
+                began(None)
+        self._numbering = rows.numbering
         if step is not None and step < 2:
             self.refresh_placement()
             self.writer.activate()
@@ -284,7 +302,7 @@ class Recording:
                 with self.own_work(thread):
                     windows.begin_step(step, rows.numbering, wanted)
                     if windows.segment:
-                        rows.flags |= steps.RECORDED
+                        rows.flags |= windows.segment.step_flags
                 if step:
                     rows.begin_again()
         subscriptions, reads = self.subscriptions, self._cadence.is_due(step, rows.began)

@@ -13,7 +13,7 @@ from envprof.capture.windows.backend import Capture
 from envprof.capture.windows.machine import Segment
 from envprof.messages import Message
 from envprof.originals import main_thread_id, threads
-from envprof.store import records, steps
+from envprof.store import records, traced
 from envprof.store.folder import ProcessFolder
 
 # Long enough for a healthy disk; slower storage finishes behind the job's back.
@@ -60,10 +60,10 @@ class WindowHost:
         self.owner = phases.current.thread
         if segment.thread != self.main_thread:  # a thread that ends with its window open can crash the job
             phases.at_end_of_thread(self._thread_ending)
-        self._context.rows.flags |= steps.RECORDED
-        self._on_change(True)
+        self._context.rows.flags |= segment.step_flags
         for opened in self._subscriptions.of("window_opened"):
             opened(segment.name, segment.wanted.kind)
+        self._on_change(True)
 
     def closing(self, segment: Segment) -> None:
         self.owner = None
@@ -81,6 +81,11 @@ class WindowHost:
         }
 
     def save(self, segment: Segment, capture: Capture) -> None:
+        if segment.wanted.kind == "traced":
+            file = (segment.name, traced.TRACE_FILE, capture.trace or b"")
+            self._context.write(lambda folder: folder.write_window_file(*file))
+            return
+
         def write(folder: ProcessFolder) -> None:
             record = records.WindowSaved(
                 name=segment.name,

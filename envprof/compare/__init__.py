@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envprof.analysis.rows import ALL_PHASES
-from envprof.compare import advice, circumstances, lines, operators, sides, step_time, tuning
+from envprof.compare import advice, circumstances, lines, operators, sides, step_time, tuning, whole_run
 from envprof.compare.estimate import Estimate, estimate
 from envprof.compare.sides import Runs
 from envprof.compare.step_time import Timing, mean
@@ -46,8 +46,16 @@ def compare_runs(base: Runs, new: Runs, *, limit: float | None = None) -> Compar
         found.operators = operators.changes(*uses, noise_us=0) if uses else None
         found.advice = [advice.NO_STEPS]
         return found
-    found.measured_change = round(found.new.mean_step_us / found.base.mean_step_us - 1, 4)
-    _judge(found, (base, new), pair, uses)
+    work = whole_run.of(pair)
+    found.base.evaluation_step_us, found.new.evaluation_step_us = (
+        round(us, 2) or None for us in work.evaluation_us
+    )
+    found.per_sample = work.batch_factor != 1
+    after_us = (found.new.mean_step_us + work.evaluation_us[1]) * work.batch_factor
+    found.measured_change = round(after_us / (found.base.mean_step_us + work.evaluation_us[0]) - 1, 4)
+    _judge(found, (base, new), pair, uses, work)
+    if found.verdict == "same" and (doubt := whole_run.other_totals(found.base, found.new, pair)):
+        found.verdict, found.gate, found.advice = "inconclusive", found.gate and "undecided", [doubt]
     if found.gate == "passed" and circumstances.incompleteness(new):
         found.gate, found.advice = "undecided", [advice.INCOMPLETE]
     return found
@@ -58,6 +66,7 @@ def _judge(
     both: tuple[Runs, Runs],
     pair: circumstances.Pair,
     uses: tuple[operators.Uses, operators.Uses] | None,
+    work: whole_run.Work,
 ) -> None:
     # The operators' times count only once the step is known to have changed.
     other_work = operators.changes(*uses, noise_us=math.inf) if uses else []
@@ -83,7 +92,7 @@ def _judge(
         if each.waiting_us is not None:
             side.waiting_step_us = round(each.waiting_us + each.stall_waiting_us, 2)
 
-    estimated, limit = estimate(base, new, given), found.limit
+    estimated, limit = estimate(base, new, given, work), found.limit
     found.change = estimated.change
     found.verdict = _verdict(estimated.change, tuning.SAME_WITHIN if limit is None else limit)
     if limit is not None:
@@ -93,11 +102,17 @@ def _judge(
         elif estimated.change.high <= limit:
             found.gate = "passed"
     if in_phases and all(known):
-        found.phases = _phases(base, new, estimated)
+        found.phases = _phases(base, new, estimated, work)
     if found.verdict in ("slower", "faster"):
         noise_us = 0 if given.device_bound else 2 * max(base.lost_us, new.lost_us)
         found.operators = operators.changes(*uses, noise_us=noise_us) if uses else None
         _explain(found, base, new, estimated)
+        if found.cause and found.cause.phases[:1] == ["evaluation"]:
+            longer = pair[found.verdict == "slower"][0].evaluation
+            found.cause.kind, found.cause.location = (
+                None,
+                longer.lines[0].location if longer and longer.lines else None,
+            )
     if found.gate == "undecided" or (found.verdict == "inconclusive" and limit is None):
         found.advice = list(advice.to_settle(base, new, given))
 
@@ -124,7 +139,8 @@ def _side(runs: Runs, processes: Sequence[Process], uses: tuple[operators.Uses, 
     ranks = [sides.stepping(summary) for summary in runs.summaries]
     host_bytes = mean([max(p.peak_memory_bytes or 0 for p in each) or None for each in ranks])
     device_bytes = mean([max(map(_device_bytes, each)) or None for each in ranks])
-    return Side(
+    rates = [summary.throughput for summary in runs.summaries]
+    side = Side(
         path=storable(str(runs.path)),
         runs=len(processes),
         processes=len(ranks[0]),
@@ -139,7 +155,11 @@ def _side(runs: Runs, processes: Sequence[Process], uses: tuple[operators.Uses, 
         flops_per_step=sum(use.flops or 0 for use in per_step) or None,
         peak_memory_bytes=round(host_bytes) if host_bytes else None,
         peak_device_memory_bytes=round(device_bytes) if device_bytes else None,
+        samples_per_s=mean([each.samples_per_s if each else None for each in rates]),
+        tokens_per_s=mean([each.tokens_per_s if each else None for each in rates]),
     )
+    whole_run.add_totals(side, processes)
+    return side
 
 
 def _device_bytes(process: Process) -> int:
@@ -147,8 +167,12 @@ def _device_bytes(process: Process) -> int:
     return memory.peak_allocated_bytes if memory else 0
 
 
-def _phases(base: Timing, new: Timing, estimated: Estimate) -> list[PhaseChange]:
-    base_us, new_us = ((side.phases_us + side.stall_phases_us).tolist() for side in (base, new))
+def _phases(base: Timing, new: Timing, estimated: Estimate, work: whole_run.Work) -> list[PhaseChange]:
+    base_us, new_us = (
+        [*(side.phases_us + side.stall_phases_us).tolist(), evaluation_us]
+        for side, evaluation_us in zip((base, new), work.evaluation_us, strict=True)
+    )
+    changes = [*estimated.phases.tolist(), estimated.evaluation]
     return [
         PhaseChange(
             name=name,
@@ -159,7 +183,7 @@ def _phases(base: Timing, new: Timing, estimated: Estimate) -> list[PhaseChange]
             change=round(change, 4) + 0,
         )
         for name, before_us, after_us, change in zip(
-            ALL_PHASES, base_us, new_us, estimated.phases.tolist(), strict=True
+            (*ALL_PHASES, "evaluation"), base_us, new_us, changes, strict=True
         )
         if before_us or after_us
     ]
@@ -170,6 +194,8 @@ def _explain(found: Comparison, base: Timing, new: Timing, estimated: Estimate) 
     main = {phase.name: phase.change for phase in found.phases if phase.change / whole > _MAIN_PART}
     main_us = {name: change * base.step_us * estimated.speed for name, change in main.items()}
     found.lines = lines.changes(base.baselines, new.baselines, main_us, estimated.speed)
+    if estimated.evaluation / whole > _MAIN_PART:  # also where the phases are unknown
+        main["evaluation"] = estimated.evaluation
     phases = sorted(main, key=lambda name: -abs(main[name]))
     found.cause = Cause(
         phases=phases,

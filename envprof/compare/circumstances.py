@@ -19,7 +19,19 @@ Pair = tuple[Sequence[Process], Sequence[Process]]  # the base's runs and the ne
 _DEVICE_BOUND = 0.8  # of its span, the device is busy
 _BUSY_HELPERS = 0.1  # of the step; envprof's own threads take far less
 # Options that change nothing about the steps.
-_HARMLESS = ("output_path", "run_id", "quiet", "row_limit", "save_on_sigterm", "start", "timeline_limit")
+_HARMLESS = (
+    "output_path",
+    "run_id",
+    "quiet",
+    "row_limit",
+    "save_on_sigterm",
+    "start",
+    "timeline_limit",
+    "with_source",
+    "user_code",
+    "peak_flops",
+)
+_OTHER_BATCH = 1.05
 _MAX_NAMED = 6
 
 
@@ -189,7 +201,10 @@ def _suspects(
 ) -> Iterator[phase_model.Group]:
     """The phases that are known to have other work to do."""
     job = _differences(pair, _job)
-    if "batch_size" in job:
+    batches = [
+        size for side in pair for p in side if p.throughput and (size := p.throughput.samples_per_step)
+    ]
+    if "batch_size" in job or max(batches, default=1) > _OTHER_BATCH * min(batches, default=1):
         yield phase_model.BATCH
     if "workers" in job:
         yield ("data",)

@@ -11,6 +11,7 @@ from envprof.analysis.rows import Floats
 from envprof.compare import noise, phase_model, step_time, tuning
 from envprof.compare.circumstances import Circumstances
 from envprof.compare.step_time import Timing
+from envprof.compare.whole_run import Work
 from envprof.summary.comparison import Change
 
 _DRAWS = 6000
@@ -23,10 +24,11 @@ class Estimate(NamedTuple):
     phases: Floats  # each phase's part of the change
     waiting: float | None  # the part that is waiting
     stalls: float  # the part that is in stalls
+    evaluation: float  # the part that is evaluation and rollouts
     speed: float  # the new side's machine took this many times as long for the same work
 
 
-def estimate(base: Timing, new: Timing, given: Circumstances) -> Estimate:
+def estimate(base: Timing, new: Timing, given: Circumstances, work: Work) -> Estimate:
     chance = np.random.default_rng(0)  # the same runs always get the same answer
     machine = noise.machine(base, new, given)
     # Waiting is timed directly, and the machine's speed does not explain it.
@@ -64,7 +66,13 @@ def estimate(base: Timing, new: Timing, given: Circumstances) -> Estimate:
     before_us = before_us + base_stalls_us * speeds ** chance.random(_DRAWS)
     # The clocks cannot show what contention cost. It is usually either nothing or the most that it could be.
     base_kept, new_kept = (1 - side.unsure_share * chance.beta(0.25, 0.25, _DRAWS) for side in (base, new))
-    ratios = np.maximum(after_us + new_stalls_us, 0) * new_kept / np.maximum(before_us * base_kept, 1e-3)
+    base_evaluation_us, new_evaluation_us = (
+        time_us * np.exp(chance.normal(0, spread, _DRAWS))
+        for time_us, spread in zip(work.evaluation_us, work.evaluation_spread, strict=True)
+    )
+    before_us = before_us + base_evaluation_us * (1 if given.device_bound else speeds)
+    after_us = np.maximum(after_us + new_stalls_us + new_evaluation_us, 0) * work.batch_factor
+    ratios = after_us * new_kept / np.maximum(before_us * base_kept, 1e-3)
 
     tail = (1 - tuning.CONFIDENCE) / 2
     surprise = math.log(speed) - machine.expected
@@ -79,15 +87,19 @@ def estimate(base: Timing, new: Timing, given: Circumstances) -> Estimate:
     )
 
     whole_us = max(float(np.median(before_us)), 1e-3)
-    stalls_us = new.stall_phases_us - base.stall_phases_us
-    parts_us = np.median(new_us - expected_us, axis=0) + new_waits_us - base_waits_us + stalls_us
-    waited_us = new_wait_us + new.stall_waiting_us - base_wait_us - base.stall_waiting_us
+    factor = work.batch_factor
+    stalls_us = new.stall_phases_us * factor - base.stall_phases_us
+    parts_us = (
+        np.median(new_us * factor - expected_us, axis=0) + new_waits_us * factor - base_waits_us + stalls_us
+    )
+    waited_us = (new_wait_us + new.stall_waiting_us) * factor - base_wait_us - base.stall_waiting_us
     return Estimate(
         change=Change(estimate=middle, low=low, high=high, confidence=tuning.CONFIDENCE),
         draws=ratios - 1,
         phases=parts_us / whole_us,
         waiting=waited_us / whole_us if timed else None,
         stalls=float(stalls_us.sum()) / whole_us,
+        evaluation=(work.evaluation_us[1] * factor - work.evaluation_us[0] * speed) / whole_us,
         speed=speed,
     )
 

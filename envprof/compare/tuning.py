@@ -21,6 +21,7 @@ PHASE_NOISE_US = 8  # which makes a short phase a poor witness
 WILD_CHANCE = 0.05  # that all this phase noise is
 WILD_FACTOR = 3  # times as large
 STEP_NOISE = 0.1  # of one step, until the run has enough steps to show its own
+EVALUATION_NOISE = 0.1  # of all evaluation against the steps, which ran at other moments
 DEVICE_DRIFT = 0.025  # of a device that is busy nearly all the time
 
 # Changes to the code.

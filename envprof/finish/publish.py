@@ -7,12 +7,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from envprof.analysis import damage
+from envprof.finish import cpu_roof
 from envprof.reader.load import find_run, newest_run
 from envprof.reader.process import summarise_process
 from envprof.reader.run import RunReader
 from envprof.report import text
+from envprof.store import roof, snapshots, traced
 from envprof.store.files import write_atomically, write_if_allowed
-from envprof.store.folder import ProcessFolder, RunFolder
+from envprof.store.folder import Log, ProcessFolder, RunFolder
 from envprof.summary import encode
 from envprof.summary.run import Summary
 
@@ -20,10 +23,20 @@ from envprof.summary.run import Summary
 def save_process(folder: ProcessFolder) -> None:
     started_ns = time.perf_counter_ns()
     if log := folder.read_log():
+        _save_cpu_roof(folder, log)
         summary = summarise_process(folder, log, keep=write_if_allowed)
         if cost := summary.processes[0].cost:
             cost.analysis_us = (time.perf_counter_ns() - started_ns) / 1000
         write_atomically(folder.summary, encode(summary))
+
+
+def _save_cpu_roof(folder: ProcessFolder, log: Log) -> None:
+    """Only traced steps on the CPU have a use for it."""
+    machine = damage.read_snapshot(folder, snapshots.MACHINE, snapshots.Machine, [])
+    if machine and machine.device == "cpu" and any(folder.path.glob(f"*/{traced.TRACE_FILE}")):
+        name = str(log.start.hardware.get("cpu") or log.start.host)
+        if measured := cpu_roof.of(name):
+            folder.write_snapshot(roof.SNAPSHOT, measured)
 
 
 def save_run(run: RunFolder, *, traces: bool = True) -> Summary:

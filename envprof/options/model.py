@@ -55,6 +55,10 @@ class Options(BaseModel):
     profile_communication: Switch = False
     parallel_strategy: Switch = False
     profile_framework: values.Framework = None
+    hotspots: Switch = True
+    with_source: Switch = True
+    user_code: values.UserCode = None
+    peak_flops: values.PeakFlops = None
     timeline_limit: values.Mebibytes = 500
     row_limit: values.RowLimit = 50
     ranks: values.Ranks = "all"

@@ -130,6 +130,16 @@ def _ranks(value: object) -> Any:
     return [span[0] for span in spans]
 
 
+def _user_code(value: object) -> list[str] | None:
+    """Text is split at commas and at the system's separator of paths."""
+    if value is None or (isinstance(value, str) and _off_as_none(value) is None):
+        return None
+    parts = re.split(f"[,{os.pathsep}]", value.strip("[]")) if isinstance(value, str) else value
+    if not isinstance(parts, list | tuple):
+        raise ValueError("not a list")
+    return [_output_path(part).strip() for part in parts] or None
+
+
 _Integer = Annotated[int, Field(le=_MAX_NUMBER)]
 _Real = Annotated[float, Field(allow_inf_nan=False, le=_MAX_NUMBER)]
 _NUMBER = BeforeValidator(_no_boolean)
@@ -144,6 +154,14 @@ Mebibytes = Annotated[
 ]
 SlowFactor = Annotated[
     Annotated[_Real, Field(gt=1)] | None, BeforeValidator(_off_as_none), Expects("a factor above 1, or null")
+]
+PeakFlops = Annotated[
+    Annotated[float, Field(allow_inf_nan=False, ge=1e6, le=1e21)] | None,
+    BeforeValidator(_off_as_none),
+    Expects("a number of FLOP/s such as 312e12, or null"),
+]
+UserCode = Annotated[
+    list[str] | None, BeforeValidator(_user_code), Expects("a list of packages or paths, or null")
 ]
 OutputPath = Annotated[str, BeforeValidator(_output_path), Expects("a folder's path or URL")]
 RunId = Annotated[

@@ -6,22 +6,39 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from envprof.analysis.trace.numbers import analyse, each_file
+from envprof.analysis import hardware_use
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.trace.numbers import TraceNumbers, analyse, each_file
 from envprof.analysis.trace.pace import from_trace
+from envprof.analysis.trace.view import TraceView
 from envprof.messages import InputError, Message, storable
+from envprof.rules import engine
 from envprof.summary.live import Live
 from envprof.summary.run import Process, Summary, Window
 from envprof.tracefile.source import Progress
 
 _SKIPPED_NAMED = 10
 
-Outcome = Process | InputError
+Outcome = Summary | InputError  # a summary of that file alone
 Analyser = Callable[[Sequence[Path], Progress | None], Iterable[Outcome]]
 """Gives each file's outcome, in the order of the files."""
 
 
-def foreign_process(path: Path, progress: Progress | None = None) -> Process:
-    numbers = analyse([path], progress)
+def summarise_trace(path: Path, progress: Progress | None = None) -> Summary:
+    views: list[TraceView] = []
+    process = _process(path, analyse([path], progress, on_view=views.append))
+    evidence = Evidence(process, traces=lambda: views)
+    try:
+        hardware_use.add_for_trace(evidence, views[0])
+    except (ArithmeticError, LookupError, ValueError) as error:
+        cause = f"{type(error).__name__}: {str(error)[:100]}"
+        process.messages.append(
+            Message("analysis-failed", f"the efficiency of {storable(path.name)} is missing ({cause}).")
+        )
+    return Summary(processes=[process], findings=engine.judge_process(evidence))
+
+
+def _process(path: Path, numbers: TraceNumbers) -> Process:
     info = numbers.metadata.get("distributedInfo")
     info = info if isinstance(info, dict) else {}
     host = numbers.metadata.get("host_name")
@@ -60,7 +77,7 @@ def foreign_process(path: Path, progress: Progress | None = None) -> Process:
 
 def outcome(path: Path, progress: Progress | None = None) -> Outcome:
     try:
-        return foreign_process(path, progress)
+        return summarise_trace(path, progress)
     except InputError as error:
         return error
 
@@ -78,10 +95,11 @@ def foreign_summary(
         for file in _files_in(path) if os.path.isdir(path) else [path]:
             files.setdefault(os.path.realpath(file), file)
     required = {os.path.realpath(path) for path in paths}
-    processes, skipped = [], []
+    processes, findings, skipped = [], [], []
     for real_path, found in zip(files, analyser(list(files.values()), progress), strict=True):
-        if isinstance(found, Process):
-            processes.append(found)
+        if isinstance(found, Summary):
+            processes += found.processes
+            findings += found.findings
         elif real_path in required:
             raise found
         else:
@@ -97,6 +115,7 @@ def foreign_summary(
     processes.sort(key=lambda process: (process.rank is None, process.rank or 0))
     return Summary(
         processes=processes,
+        findings=engine.merged(findings),
         missing_ranks=_missing_ranks(processes),
         messages=[Message("file-skipped", f"Skipped: {why}.") for why in skipped],
     )

@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from envprof import urls
-from envprof.analysis.evidence import Evidence
 from envprof.analysis.option_tables import Keep
-from envprof.analysis.trace.numbers import views
 from envprof.messages import InputError
 from envprof.reader import trace_pool
 from envprof.rules import engine
@@ -39,10 +36,6 @@ def load_summary(
     ours = [found for path in paths if (found := find_run(path) or _summary_file(path))]
     if not ours:
         summary = trace_pool.foreign_summary(paths, progress, ray_address)
-        evidence = (
-            Evidence(each, traces=partial(views, [Path(each.path or "")])) for each in summary.processes
-        )
-        summary.findings = engine.merged(found for each in evidence for found in engine.judge_process(each))
         summary.findings = engine.judge_ranks(summary)
         return summary
     from envprof.reader.run import RunReader, read_summary, summarise_runs

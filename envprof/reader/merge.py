@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from envprof import units
+from envprof.analysis import throughput
 from envprof.messages import Message
 from envprof.rules import engine
 from envprof.summary.run import Process, Summary
@@ -33,6 +34,7 @@ def merged(parts: list[Summary]) -> Summary:
         parent_run_id=latest[0].parent_run_id,
         missing_ranks=_missing_ranks(attempts[last]),
         findings=engine.merged(finding for part in latest for finding in part.findings),
+        throughput=throughput.of_run(attempts[last]),
         processes=processes,
     )
     for attempt in sorted(attempts, reverse=True)[:_MAX_ATTEMPTS_TOLD]:

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from envprof.messages import InputError, Message, storable
 from envprof.reader import foreign
-from envprof.summary.run import Process
+from envprof.summary.run import Summary
 from envprof.tracefile.source import Progress
 from envprof.version import __version__
 
@@ -58,8 +58,8 @@ def outcomes(address: str, files: Sequence[Path], progress: Progress | None) -> 
     return [found[file] for file in files]
 
 
-def _analyse(path: str, data: bytes, version: str) -> Process | str:
-    """Runs on the cluster. Gives the process, or why the file is no trace."""
+def _analyse(path: str, data: bytes, version: str) -> Summary | str:
+    """Runs on the cluster. Gives the summary, or why the file is no trace."""
     if version != __version__:
         raise RuntimeError(f"a node has envprof {__version__}, and this is {version}")
     with tempfile.TemporaryDirectory(prefix="envprof-") as folder:
@@ -69,8 +69,9 @@ def _analyse(path: str, data: bytes, version: str) -> Process | str:
     if isinstance(found, InputError):
         return str(found).replace(str(copy), path)
     copied, shown = storable(str(copy)), storable(path)
-    found.path = shown
-    found.messages = [Message(message.id, message.text.replace(copied, shown)) for message in found.messages]
+    (process,) = found.processes
+    process.path = shown
+    process.messages = [Message(each.id, each.text.replace(copied, shown)) for each in process.messages]
     return found
 
 

@@ -9,16 +9,29 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from envprof.analysis import baseline, charts, damage, option_tables, profiles, ranks
+from envprof.analysis import (
+    baseline,
+    charts,
+    damage,
+    evaluation,
+    hardware_use,
+    hotspots,
+    option_tables,
+    profiles,
+    ranks,
+    throughput,
+    traced_steps,
+    wall,
+)
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.option_tables import Keep
 from envprof.analysis.ranks.changes import is_extra
-from envprof.analysis.steps import StepTable, count, percentile_us
+from envprof.analysis.steps import StepTable, as_calls, count, percentile_us, without_idle
 from envprof.analysis.trace.numbers import TraceNumbers, analyse, views
 from envprof.messages import InputError, Message
 from envprof.rules import engine
-from envprof.store import records, snapshots, steps, system
+from envprof.store import activity, records, snapshots, steps, system
 from envprof.store.folder import Log, ProcessFolder
 from envprof.summary.run import Cost, Process, Status, Summary, Window
 from envprof.tracefile.source import Progress
@@ -40,7 +53,7 @@ def summarise_process(
     """A summary of a run with this process alone."""
     start, end = log.start, log.end
     process, table = _outline(folder, log)
-    tabled = _tabled_windows(log, table)
+    tabled = {} if _threads_overlap(folder, process) else _tabled_windows(log, table)
     numbers = _trace_numbers(folder, tabled, process.messages, progress)
     process = replace(
         process,
@@ -66,7 +79,13 @@ def summarise_process(
         process, files, traces=lambda: views(list(_paths(folder, tabled).values()), _whole_steps(tabled))
     )
     parts: dict[str, Callable[[], None]] = {
+        "the figures for evaluation": partial(evaluation.add, evidence),
+        "the parts of the wall time": partial(wall.add, evidence),
+        "the throughput and segments": partial(throughput.add, evidence),
         "the regions and profiles": partial(profiles.add, process, files),
+        "the traced steps": partial(traced_steps.add, evidence),
+        "the costly lines": partial(hotspots.add, evidence),
+        "the efficiency and memory by kind": partial(hardware_use.add, evidence),
         "the details": partial(option_tables.add, process, files, keep),
         "the charts": partial(charts.add, process, files),
         "the figures for comparisons": partial(baseline.add, evidence),
@@ -87,7 +106,10 @@ def _outline(folder: ProcessFolder, log: Log) -> tuple[Process, StepTable]:
     messages = [Message(note.id, note.text) for note in log.notes]
     if log.is_damaged and state != "running":
         messages.append(damage.note(folder, folder.log, "windows, notes or the process's end may be missing"))
-    table = StepTable.of(damage.read_steps(folder, messages, is_growing=state == "running"))
+    rows = damage.read_steps(folder, messages, is_growing=state == "running")
+    serving = damage.read_snapshot(folder, activity.SERVING, activity.Serving, messages)
+    serves = serving is not None and (rows["call_ns"] > 0).any()
+    table = StepTable.of(as_calls(rows) if serves else without_idle(rows))
     if costs := damage.read_snapshot(folder, snapshots.CHILDREN_COST, list[tuple[int, int]], messages):
         table = table.without_waits(dict(costs))
     process = Process(
@@ -115,6 +137,19 @@ def status(folder: ProcessFolder, log: Log) -> Status:
     if log.start.host != system.host_name():
         return "running" if time.time() - folder.log.stat().st_mtime < _SILENT_FOR_DEAD_S else "unfinished"
     return "running" if system.is_alive(log.start.pid, log.start.created_s) else "unfinished"
+
+
+def _threads_overlap(folder: ProcessFolder, process: Process) -> bool:
+    serving = damage.read_snapshot(folder, activity.SERVING, activity.Serving, process.messages)
+    if not (serving and serving.most_in_flight > 1 and process.steps.source == "forward"):
+        return False
+    text = (
+        f"operators are withheld: up to {serving.most_in_flight} calls ran at once, and a window sees only "
+        "one thread. Send one request at a time to get them."
+    )
+    process.messages[:] = [message for message in process.messages if message.id != "window-gap"]
+    process.messages.append(Message("operators-withheld", text))
+    return True
 
 
 def _numbering(log: Log) -> int:

@@ -7,24 +7,33 @@ from collections.abc import Collection
 from envprof import units
 from envprof.messages import Message, printable
 from envprof.report import findings, overview
-from envprof.summary.run import Summary
+from envprof.summary.run import Process, Summary
 
 _MAX_MESSAGES = 4
 _MAX_FINDINGS = 3
+_LARGE_COST_US, _LARGE_COST_SHARE = 2e6, 0.05
 
 
 def render(summary: Summary, *, saved: str, said: Collection[Message] = ()) -> str:
     """`said` are messages that the user has already seen."""
     process = overview.lead(summary)
-    facts = [*overview.facts(process), *_processes(summary)]
+    facts = [
+        *(fact for fact in overview.facts(process) if fact[0] != "cost" or _costs_much(process)),
+        *_processes(summary),
+    ]
     every = dict.fromkeys([*summary.messages, *(m for each in summary.processes for m in each.messages)])
     new = [message for message in every if message not in said]
-    facts += [("note", f"{message.text} [{message.id}]") for message in new[:_MAX_MESSAGES]]
+    facts += [("note", f"{printable(message.text)} [{message.id}]") for message in new[:_MAX_MESSAGES]]
     if len(new) > _MAX_MESSAGES:
         facts.append(("note", f"{len(new) - _MAX_MESSAGES} more in the report"))
-    lines = [f"envprof: {overview.headline(process)}", *_verdict(summary)]
-    lines += [f"{title:8}{text}" for title, text in facts]
+    lines = [f"envprof: {overview.headline(process, summary.throughput)}", *_verdict(summary)]
+    lines += overview.fact_lines(facts)
     return "".join(printable(line) + "\n" for line in [*lines, f"saved   {saved}"])
+
+
+def _costs_much(process: Process) -> bool:
+    wall = process.wall
+    return wall is None or wall.envprof_us >= max(_LARGE_COST_US, _LARGE_COST_SHARE * wall.total_us)
 
 
 def _verdict(summary: Summary) -> list[str]:

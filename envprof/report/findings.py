@@ -11,6 +11,16 @@ from envprof.summary.run import Summary
 
 _MAX_CALLS = 3
 _BUSY_DEVICE_IDLES = 0.05
+_NEAR_PEAK = 0.5
+_NEXT = {
+    "data": "try more DataLoader workers, or prepare the data once",
+    "forward": "try a larger batch, torch.compile or lower precision",
+    "backward": "try a larger batch, torch.compile or lower precision",
+    "near peak": "the hardware is well used, so try lower precision or a smaller model",
+    "optimizer": "try a larger batch, so that there are fewer updates",
+    "evaluation": "try evaluating less often",
+    "other": "try doing that less often, or on whole batches",
+}
 _MARKS = {"critical": "!", "warning": "!", "info": "i"}
 _FORMATS: dict[str, Callable[[float], str]] = {
     "us": units.duration,
@@ -26,9 +36,13 @@ def file_name(path: str) -> str:
     return f"{os.path.basename(folder)}/{name}" if folder and name in ("__init__.py", "__main__.py") else name
 
 
+def file_line(location: Location) -> str:
+    return f"{file_name(location.file)}:{location.line}"
+
+
 def place(location: Location) -> str:
     """As `upload (train.py:13)`, or `train.py:13` outside any function."""
-    line = f"{file_name(location.file)}:{location.line}"
+    line = file_line(location)
     return line if location.function == "<module>" else f"{location.function} ({line})"
 
 
@@ -72,18 +86,38 @@ def _device_is_always_busy(summary: Summary) -> bool:
     return all(share is not None and share <= _BUSY_DEVICE_IDLES for share in shares)
 
 
+def _largest_cost(summary: Summary) -> str | None:
+    """With the next thing to try."""
+    process = next((process for process in summary.processes if process.hotspots), None)
+    if process is None or not process.hotspots:
+        return None
+    top, mfu = process.hotspots[0], process.efficiency.mfu if process.efficiency else None
+    advice = _NEXT.get(top.phase or "", _NEXT["other"])
+    if top.phase in ("forward", "backward") and mfu is not None:
+        advice = _NEXT["near peak"] if mfu >= _NEAR_PEAK else advice
+    return f"The largest cost is {file_line(top.location)}, at {units.percent(top.share)}: {advice}."
+
+
 def all_clear(summary: Summary) -> str | None:
     """What to say when no finding is more than information."""
     if any(finding.severity != "info" for finding in summary.findings):
         return None
     if any(process.checkup and process.checkup.enough_steps for process in summary.processes):
         if not is_whole(summary):
-            return "No problems found in the steps that were recorded."
+            return "None of the known causes was found in the steps that were recorded."
         if _device_is_always_busy(summary):
             return "The device is busy all the time: only less work on it makes this job faster."
-        return "No problems found in the job itself." if summary.findings else "No problems found."
+        return " ".join(
+            filter(
+                None,
+                [
+                    f"None of the known causes was found{' to cost much' * bool(summary.findings)}.",
+                    _largest_cost(summary),
+                ],
+            )
+        )
     if not summary.run_id:
-        return None if summary.findings else "No problems found in what a trace can show."
+        return None if summary.findings else "None of the known causes was found in what a trace can show."
     if any(process.steps.count for process in summary.processes):
         return "Too few steps to tell whether anything is wrong: run about 25 or more."
     return "No steps were seen, so there is no verdict."

@@ -55,12 +55,20 @@ def title(summary: Summary) -> str:
     lead, count = overview.lead(summary), len(summary.processes)
     if not summary.run_id:
         return f"{units.counted(count, 'trace')}, {overview.headline(lead)}"
-    return overview.headline(lead) + f", {count:,} processes" * (count > 1)
+    return overview.headline(lead, summary.throughput) + f", {count:,} processes" * (count > 1)
 
 
 def facts(process: Process) -> list[tuple[str, str]]:
     """The overview's facts, for formats that would close up its double spaces."""
-    return [(name, text.replace("  (", " (").replace("  ", ", ")) for name, text in overview.facts(process)]
+    return [
+        (
+            name,
+            "; ".join(map(str.strip, text.split("\n")))
+            if name == "lines"
+            else text.replace("  (", " (").replace("  ", ", "),
+        )
+        for name, text in overview.facts(process)
+    ]
 
 
 def short_label(process: Process) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from operator import itemgetter
 
 from envprof.messages import InputError
-from envprof.report import option_tables, profile_tables, rank_tables
+from envprof.report import activity_tables, option_tables, profile_tables, rank_tables, work_tables
 from envprof.report.table_model import CALLS, NAME, Cell, Column, Table, Unit, rows_of, time_column
 from envprof.summary.run import Process, Steps
 
@@ -77,8 +77,11 @@ def _synchronisations(process: Process) -> Table:
 
 _BUILDERS: tuple[Callable[[Process], Table], ...] = (
     *rank_tables.BUILDERS,
+    *work_tables.BUILDERS,
+    *activity_tables.BUILDERS,
     *profile_tables.BUILDERS,
     _operators,
+    *work_tables.HARDWARE_BUILDERS,
     _devices,
     _idle_causes,
     _launch_delays,

@@ -63,7 +63,7 @@ def _notes(messages: Iterable[Message]) -> list[str]:
 
 def _process(process: Process) -> list[str]:
     lines = [f"== {overview.label(process)}", overview.headline(process)]
-    lines += [f"{title:8}{text}" for title, text in overview.facts(process)]
+    lines += overview.fact_lines(overview.facts(process))
     windows = [window for window in process.windows if window.trace]
     for window in windows[:10]:
         remark = outline.window_remark(window)

@@ -9,12 +9,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from envprof.analysis import memory_course
 from envprof.analysis.evidence import Evidence
 from envprof.messages import Message
-from envprof.rules import memory_growth, peer_waits
+from envprof.rules import peer_waits
 from envprof.rules.registry import RULES, Rule
 from envprof.summary.findings import Checkup, Finding
 from envprof.summary.run import Summary
+
+_MAX_SEGMENTS = 8
+_MIN_SHARE = 0.05
 
 # Importing a rule's file registers the rule.
 for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
@@ -37,7 +41,8 @@ def judge_ranks(summary: Summary) -> list[Finding]:
 
 
 def checkup(evidence: Evidence) -> Checkup:
-    trend = memory_growth.host_trend(evidence)
+    course = memory_course.on_host(evidence)
+    trend = course.trend if course else None
     return Checkup(
         enough_steps=evidence.enough_steps, memory_trend=trend, device_idle_share=evidence.idle_share
     )
@@ -57,11 +62,28 @@ def _run(rules: list[Rule], evidence: Evidence, messages: list[Message]) -> list
 
 
 def _apply(rule: Rule, evidence: Evidence) -> Iterator[Finding]:
-    for finding in rule.find(evidence) if all(map(evidence.has, rule.needs)) else ():
+    if not all(map(evidence.has, rule.needs)):
+        return
+    has_segments = rule.per_segment and len({(s.model, s.parameters) for s in evidence.files.segments}) > 1
+    for finding in _in_segments(rule, evidence) if has_segments else rule.find(evidence):
         if rule.host_time and evidence.idle_is_unknown:
             doubt = "The device's idle time is unknown: if it was busy meanwhile, this costs nothing."
             finding = replace(finding, severity="info", advice=f"{finding.advice} {doubt}")
         yield finding
+
+
+def _in_segments(rule: Rule, evidence: Evidence) -> Iterable[Finding]:
+    """Judges the costliest segments. A fault in several is worded for the first, and adds up their shares."""
+    parts = sorted((part for _, part in evidence.by_segment), key=lambda part: -part.loop_ns)[:_MAX_SEGMENTS]
+    kept: dict[object, Finding] = {}
+    for part in (part for part in parts if all(map(part.has, rule.needs))):
+        for finding in rule.find(part):
+            where = f" (in the segment from step {int(part.files.steps.rows['index'][0]):,})"
+            blank = replace(finding, message=finding.message + where, share=finding.share and 0)
+            first = kept.setdefault((finding.location, finding.subject), blank)
+            if finding.share:
+                first.share = min((first.share or 0) + finding.share * part.loop_ns / evidence.loop_ns, 1)
+    return [finding for finding in kept.values() if finding.share is None or finding.share >= _MIN_SHARE]
 
 
 def _supersedes(finding: Finding, other: Finding) -> bool:

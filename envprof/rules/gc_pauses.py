@@ -7,7 +7,7 @@ import numpy as np
 from envprof.analysis.evidence import MS, Evidence
 from envprof.analysis.rows import each, total
 from envprof.analysis.stacks import Stacks, added, heaviest, main_line
-from envprof.rules import wording
+from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
 
@@ -16,7 +16,7 @@ _MIN_TOTAL_NS = 200 * MS
 _EXCUSED = 2  # every job has a full collection or two after its imports
 
 
-@rule("gc-pauses", needs={"steps"}, host_time=True)
+@rule("gc-pauses", needs={"steps"}, host_time=True, supersedes=cause.replaces("costly-line"))
 def find(evidence: Evidence) -> list[Finding]:
     stacks = evidence.derived(Stacks)
     paused_ns = evidence.lost_in_each_ns(evidence.rows, each(evidence.rows, "gc")) * evidence.rows["count"]

@@ -10,7 +10,7 @@ from envprof.analysis.rows import median, total
 from envprof.analysis.slow_steps import SlowSteps
 from envprof.analysis.stacks import Stacks, added, main_line
 from envprof.analysis.steps import count
-from envprof.rules import wording
+from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
 
@@ -19,7 +19,13 @@ _MIN_NS = 1.5 * MS
 _MIN_TOTAL_NS = 100 * MS
 
 
-@rule("python-overhead", needs={"few_steps"}, host_time=True, peer_wait="host")
+@rule(
+    "python-overhead",
+    needs={"few_steps"},
+    host_time=True,
+    peer_wait="host",
+    supersedes=cause.replaces("costly-line"),
+)
 def find(evidence: Evidence) -> list[Finding]:
     stacks, slow = evidence.derived(Stacks), evidence.derived(SlowSteps)
     steady, phases = evidence.rows[~slow.stalled], evidence.step_code_phases

@@ -7,7 +7,7 @@ from collections import defaultdict
 from envprof.analysis.evidence import MS, Evidence
 from envprof.analysis.rows import each, total
 from envprof.analysis.stacks import added, heaviest, tidy
-from envprof.rules import wording
+from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.store import snapshots, steps
 from envprof.summary.findings import Figure, Finding
@@ -18,7 +18,7 @@ _MIN_TOTAL_NS = 100 * MS
 _MIN_SHARE = 0.05
 
 
-@rule("recompilation", needs={"files"}, host_time=True)
+@rule("recompilation", needs={"files"}, host_time=True, supersedes=cause.replaces("costly-line"))
 def find(evidence: Evidence) -> list[Finding]:
     rows = evidence.files.steps.rows
     recompiles = evidence.files.snapshot(snapshots.RECOMPILES, list[snapshots.Recompile]) or []

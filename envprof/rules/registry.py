@@ -21,6 +21,7 @@ class Rule(NamedTuple):
     peer_wait: PeerWait | None
     supersedes: Supersedes | None
     order: int
+    per_segment: bool
 
 
 RULES: dict[str, Rule] = {}
@@ -34,6 +35,7 @@ def rule(
     peer_wait: PeerWait | None = None,
     supersedes: Supersedes | None = None,
     order: int = 0,
+    per_segment: bool = False,
 ) -> Callable[[Find], Find]:
     """Declares the rule for the findings with this id.
 
@@ -42,10 +44,11 @@ def rule(
     peer_wait: a wait for another rank can look like this finding, on the host's clock or on the device's.
     supersedes: given one of its findings and another rule's, says whether the second is to be dropped.
     order: below 0, its findings come before all others. Above 0, they come last among those that only inform.
+    per_segment: it looks for a change over time, which a new model would fake, so it judges segments apart.
     """
 
     def register(find: Find) -> Find:
-        RULES[id] = Rule(id, find, needs, host_time, peer_wait, supersedes, order)
+        RULES[id] = Rule(id, find, needs, host_time, peer_wait, supersedes, order, per_segment)
         return find
 
     return register

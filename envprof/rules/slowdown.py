@@ -30,11 +30,13 @@ _GROWN_INTO = {"data": "input-bound", "other": "python-overhead", "optimizer": "
 def _explains(drift: Finding, steady: Finding) -> bool:
     """A steady cost in the phase that grows is a fault of its own only if it is elsewhere, and far larger."""
     same_line = drift.location is not None and steady.location == drift.location
+    if steady.id == "costly-line":
+        return same_line
     is_own = not same_line and (steady.share or 0) > 2 * (drift.share or 0)
     return steady.id == _GROWN_INTO.get(drift.subject or "") and not is_own
 
 
-@rule("slowdown", needs={"steps"}, host_time=True, peer_wait="host", supersedes=_explains)
+@rule("slowdown", needs={"steps"}, host_time=True, peer_wait="host", supersedes=_explains, per_segment=True)
 def find(evidence: Evidence) -> list[Finding]:
     stacks = evidence.derived(Stacks)
     # On a device's own clock, host work grows only as far as the device waits for it.

@@ -43,7 +43,7 @@ class _Group:
     on_line: float = 0  # the share of their sampled time that is at `chain`
 
 
-@rule("stall", needs={"steps"}, host_time=True, peer_wait="host")
+@rule("stall", needs={"steps"}, host_time=True, peer_wait="host", per_segment=True)
 def find(evidence: Evidence) -> list[Finding]:
     stacks, slow = evidence.derived(Stacks), evidence.derived(SlowSteps)
     found = [

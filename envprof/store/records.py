@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from envprof.summary.run import FORMAT_VERSION
 
-WindowKind = Literal["startup", "scheduled", "process"]
+WindowKind = Literal["startup", "scheduled", "process", "traced"]  # a traced window is not logged
 EndStatus = Literal["finished", "failed", "terminated"]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from envprof.store.roof import DeviceModel
 from envprof.store.samples import Frame
 from envprof.summary.profiles import RegionKind
 
@@ -100,6 +101,7 @@ class Machine(Struct, kw_only=True):
     memory_limited: bool  # by a cgroup rather than by the machine
     device_memory_bytes: int | None
     device_name: str | None = None
+    device_model: DeviceModel | None = None
     device: str | None = None  # the type that the job computes on, whichever the options name
     ranks_on_cores: int | None = None  # those of `local_ranks` that share `cores`
 
@@ -282,6 +284,7 @@ class Pause(Struct, kw_only=True):
     threads: list[Thread]  # as last seen, with the one that steps first
     library_paths: list[str]
     stacks_file: str  # in the process's folder
+    user_paths: list[str] = field(default_factory=list)
 
 
 def length_of_hang_s(usual_step_s: float, longest_pause_s: float, least_s: float) -> float:

@@ -25,6 +25,8 @@ RECORDED = 2
 PROBED = 4
 EVALUATION = 8
 OPEN_ENDED = 16  # the job ended it, so it holds whatever followed the loop
+SET_UP = 32  # it holds the building of a new segment's model
+IDLE = 64  # the job waited for input in it
 
 # Each column with the way that compaction joins it.
 _COLUMNS: dict[str, np.ufunc] = {
@@ -46,6 +48,10 @@ _COLUMNS: dict[str, np.ufunc] = {
     "rss_bytes": np.maximum,
     "device_allocated_bytes": np.maximum,
     "device_reserved_bytes": np.maximum,
+    "no_grad_calls": np.add,
+    "rollout_ns": np.add,  # while one model was called again and again without gradients
+    "idle_ns": np.add,  # by samples
+    "call_ns": np.add,  # if a model's call ended the step: the calls' own time on their thread
 }
 ROW = np.dtype([(name, "<i8") for name in _COLUMNS])
 pack_row = struct.Struct(f"<{len(_COLUMNS)}q").pack
@@ -57,6 +63,10 @@ _MAX_NUMBERING, _MAX_STEPS, _MAX_VALUE = 2**24, 2**40, 2**60
 
 MAX_ROWS = 65_536
 _DURATION_BINS_PER_DOUBLING = 35  # bins are 2% wide
+
+
+def unpack_row(row: bytes) -> dict[str, int]:
+    return dict(zip(_COLUMNS, np.frombuffer(row, "<i8").tolist(), strict=True))
 
 
 def append(path: Path, rows: bytes, max_rows: int = MAX_ROWS) -> None:

@@ -6,5 +6,8 @@ import msgspec
 
 
 def encode(summary: msgspec.Struct) -> bytes:
-    """A summary, or a part of one, as indented JSON."""
-    return msgspec.json.format(msgspec.json.encode(summary), indent=1) + b"\n"
+    """A summary, or a part of one, as indented JSON. NumPy's numbers become Python's."""
+    return (
+        msgspec.json.format(msgspec.json.encode(summary, enc_hook=lambda number: number.item()), indent=1)
+        + b"\n"
+    )

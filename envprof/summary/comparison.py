@@ -19,7 +19,7 @@ OperatorKind = Literal[
 
 
 class Change(Struct, kw_only=True):
-    """The change in mean step time that is the job's doing rather than the machine's."""
+    """The change in mean step time, with evaluation spread over the steps, that is the job's doing."""
 
     estimate: float
     low: float
@@ -44,6 +44,11 @@ class Side(Struct, kw_only=True):
     flops_per_step: float | None
     peak_memory_bytes: int | None  # of the process with the most
     peak_device_memory_bytes: int | None
+    total_us: float | None = None  # of one run
+    wall_us: dict[str, float] | None = None  # its parts
+    evaluation_step_us: float | None = None  # evaluation and rollouts, spread over the steps
+    samples_per_s: float | None = None  # summed over the ranks
+    tokens_per_s: float | None = None
 
 
 class Cause(Struct, kw_only=True):
@@ -92,6 +97,7 @@ class Comparison(Struct, kw_only=True):
     chance_above_limit: float | None = None
     change: Change | None = None  # None if a side has no steps
     measured_change: float | None = None  # in mean step time, whoever caused it
+    per_sample: bool = False  # the batches differ in size, so changes are of the time for a sample
     cause: Cause | None = None
     advice: list[Message] = []  # why it is undecided, and what would settle it
     messages: list[Message] = []  # how the sides differ in other ways than code

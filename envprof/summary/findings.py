@@ -25,6 +25,12 @@ class Figure(Struct, frozen=True):
     unit: FigureUnit
 
 
+class Fix(Struct, kw_only=True, frozen=True):
+    id: str
+    change: str  # code or a setting that can be pasted
+    changes_results: bool
+
+
 class Finding(Struct, kw_only=True):
     id: str
     severity: Severity
@@ -37,6 +43,8 @@ class Finding(Struct, kw_only=True):
     evidence: list[Figure] = []
     steps: list[int] = []  # the steps that it is about, such as stalls; the longest, if there are many
     subject: str | None = None  # tells apart findings with one id at one line, such as by their operator
+    speedup: float | None = None  # the predicted factor for the loop
+    fix: Fix | None = None
     other_ranks: list[int] = []  # ranks with the same finding at the same line
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from envprof.messages import Message
+from envprof.summary.activity import Evaluation, Segment, Serving, Throughput, Wall
 from envprof.summary.baseline import Baseline
 from envprof.summary.charts import Charts
 from envprof.summary.detail import Detail
@@ -14,6 +15,7 @@ from envprof.summary.findings import Checkup, Finding
 from envprof.summary.live import Live
 from envprof.summary.profiles import Profiles, Region
 from envprof.summary.trace import Device, Operator, TraceDetail
+from envprof.summary.work import CriticalPath, Efficiency, Hotspot, MemoryByKind, ModuleClass
 
 FORMAT_VERSION = 1
 
@@ -84,6 +86,16 @@ class Process(Struct, kw_only=True):
     status: Status
     messages: list[Message] = []
     steps: Steps
+    wall: Wall | None = None
+    throughput: Throughput | None = None
+    evaluation: Evaluation | None = None
+    segments: list[Segment] | None = None
+    serving: Serving | None = None
+    hotspots: list[Hotspot] | None = None
+    module_classes: list[ModuleClass] | None = None
+    efficiency: Efficiency | None = None
+    critical_path: CriticalPath | None = None
+    memory_by_kind: MemoryByKind | None = None
     windows: list[Window] = []
     regions: list[Region] | None = None
     operators: list[Operator] | None = None
@@ -104,4 +116,5 @@ class Summary(Struct, kw_only=True):
     missing_ranks: list[int] = []
     messages: list[Message] = []
     findings: list[Finding] = []
+    throughput: Throughput | None = None  # summed over the ranks
     processes: list[Process]

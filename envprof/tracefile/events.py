@@ -32,6 +32,8 @@ class DetailedArgs(Args, frozen=True, gc=False):
     dims: Raw = field(default=Raw(), name="Input Dims")
     dims_2021: Raw = field(default=Raw(), name="Input dims")
     types: Raw = field(default=Raw(), name="Input type")
+    values: Raw = field(default=Raw(), name="Concrete Inputs")
+    strides: Raw = field(default=Raw(), name="Input Strides")
     # Allocations.
     change: _Int64 = field(default=0, name="Bytes")
     address: _Int64 = field(default=MISSING, name="Addr")

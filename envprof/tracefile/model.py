@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envprof.messages import Message
+from envprof.tracefile.inputs import Written
 
 Ints = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
@@ -61,6 +62,8 @@ class Trace:
     end_ns: Ints
     args: dict[str, Ints]
     """The optional columns, as `events` and `detail` read them, for which some event has a value."""
+    inputs: list[Written]
+    """What the column `inputs` indexes."""
     shapes: list[str]
     """What the column `shapes` indexes."""
     payloads: list[Payload]

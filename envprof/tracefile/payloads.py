@@ -11,41 +11,40 @@ from typing import Any
 import msgspec
 
 from envprof.tracefile.events import DetailedEvent
+from envprof.tracefile.inputs import Written, dtype_of, element_bytes
 from envprof.tracefile.model import MISSING, Payload
 
 ISSUE = "c10d::"
 PARAMETERS = "record_param_comms"
 BACKEND_RANGE = re.compile(r"(?:gloo|nccl|xccl|hccl|mpi|ucc):(?!:)")
 
-# Under the names of c10's scalar types and of their C++ types.
-_ELEMENT_BYTES = {
-    size: frozenset(names.split(","))
-    for size, names in {
-        1: "bool,byte,char,signed char,unsigned char",
-        2: "half,bfloat16,short,short int,uint16,short unsigned int,unsigned short",
-        4: "float,int,uint32,unsigned int,complexhalf,complex<c10::half>",
-        8: "double,long,long int,long long,uint64,long unsigned int,complexfloat,complex<float>",
-        16: "complexdouble,complex<double>",
-    }.items()
-}
-
 
 def is_about_collective(name: str) -> bool:
     return name.startswith(ISSUE) or name == PARAMETERS or bool(BACKEND_RANGE.match(name))
 
 
-class Shapes:
+class Arguments:
+    """Numbers each distinct list of arguments."""
+
     def __init__(self) -> None:
-        self._numbers: defaultdict[bytes, int] = defaultdict(itertools.count().__next__)
+        self._numbers: defaultdict[tuple[bytes, ...], int] = defaultdict(itertools.count().__next__)
 
     def of(self, events: list[DetailedEvent]) -> list[int]:
         numbers = self._numbers
         return [
-            numbers[bytes(dims)] if (dims := e.args.dims or e.args.dims_2021) else MISSING for e in events
+            numbers[bytes(dims), bytes(args.types), bytes(args.values), bytes(args.strides)]
+            if (dims := (args := event.args).dims or args.dims_2021)
+            else MISSING
+            for event in events
         ]
 
-    def texts(self) -> list[str]:
-        return list(map(_shapes_text, self._numbers))
+    def all(self) -> list[Written]:
+        return list(map(Written._make, self._numbers))
+
+    def shapes(self) -> tuple[list[int], list[str]]:
+        """For each list of arguments the number of its shapes, and the shapes as text."""
+        numbers: defaultdict[bytes, int] = defaultdict(itertools.count().__next__)
+        return [numbers[written[0]] for written in self._numbers], list(map(_shapes_text, numbers))
 
 
 class Payloads:
@@ -70,7 +69,7 @@ def _payload(event: DetailedEvent) -> Payload:
     types = _value(args.types, list[str]) or []
     if args.elements != MISSING:
         inputs, types = [[args.elements]], [_value(args.dtype, str) or ""]
-    sizes = [_element_bytes(name) for name in types]
+    sizes = [element_bytes(dtype_of(name)) for name in types]
     size_bytes = None
     if inputs and len(inputs) == len(sizes) and all(sizes):
         size_bytes = sum(math.prod(dims or ()) * size for dims, size in zip(inputs, sizes, strict=True))
@@ -88,10 +87,3 @@ def _value(text: msgspec.Raw, kind: Any) -> Any:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
-
-
-def _element_bytes(name: str) -> int:
-    name = name.lower().removeprefix("c10::")
-    if name.startswith("float8"):
-        return 1
-    return next((size for size, names in _ELEMENT_BYTES.items() if name in names), 0)

@@ -133,10 +133,10 @@ class _Columns:
         self._start_ns: list[Ints] = []
         self._duration_ns: list[Ints] = []
         self._args: defaultdict[str, list[tuple[int, Ints]]] = defaultdict(list)
-        self._shapes, self._payloads = payloads.Shapes(), payloads.Payloads()
+        self._arguments, self._payloads = payloads.Arguments(), payloads.Payloads()
         self._plain_readers = _by_kinds(ARG_COLUMNS)
-        shapes = {"shapes": (self._shapes.of, (Kind.OPERATOR,))}
-        self._detailed_readers = _by_kinds({**ARG_COLUMNS, **DETAILED_COLUMNS, **shapes})
+        inputs = {"inputs": (self._arguments.of, (Kind.OPERATOR,))}
+        self._detailed_readers = _by_kinds({**ARG_COLUMNS, **DETAILED_COLUMNS, **inputs})
 
     def decode(self, text: bytes) -> _Batch:
         """A profiler that records shapes or FLOPs does so from an operator's first call on."""
@@ -204,6 +204,9 @@ class _Columns:
             for first, part in parts:
                 values[first : first + len(part)] = part
             args[column] = values[keep]
+        shapes_of_inputs, shapes = self._arguments.shapes()
+        if "inputs" in args:
+            args["shapes"] = np.array([*shapes_of_inputs, MISSING])[args["inputs"]]
         site, start_ns = site[keep], start_ns[keep]
         homes = self._sites.home_threads(tracks.listed_in(scan.metadata))
         return Trace(
@@ -215,7 +218,8 @@ class _Columns:
             start_ns=start_ns,
             end_ns=start_ns + duration_ns[keep],
             args=args,
-            shapes=self._shapes.texts(),
+            inputs=self._arguments.all(),
+            shapes=shapes,
             payloads=self._payloads.all(),
             event_count=self.event_count,
             metadata=scan.metadata,

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from envprof.reader.foreign import foreign_process
+from envprof.reader.foreign import summarise_trace
 from envprof.tracefile.read import read_trace
 
 PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "traces"
@@ -41,7 +41,7 @@ def save(folder, content, name="trace.json", **metadata):
 
 
 def process(folder, content, **metadata):
-    return foreign_process(save(folder, content, **metadata))
+    return summarise_trace(save(folder, content, **metadata)).processes[0]
 
 
 def by_name(items):

@@ -38,7 +38,10 @@ class _Node:
 
 def flames(samples: Samples) -> list[Flame]:
     folders = sorted(samples.library_paths, key=len, reverse=True)
-    places = [_place(frame, folders) for frame in samples.frames]
+    places = [
+        _place(frame, [] if frame.file.startswith(tuple(samples.user_paths)) else folders)
+        for frame in samples.frames
+    ]
     found = []
     for scope, most_nodes in MAX_NODES.items():
         times = [time for time in samples.times if (time.step_kind == "startup") == (scope == "startup")]

@@ -47,7 +47,11 @@ def of_process(process: Process, files: ProcessFiles) -> Hang | None:
 
 
 def _thread(thread: snapshots.Thread, pause: snapshots.Pause) -> Thread:
-    users = [frame for frame in thread.frames if samples.is_users(frame.file, pause.library_paths)]
+    users = [
+        frame
+        for frame in thread.frames
+        if samples.is_users(frame.file, pause.library_paths, pause.user_paths)
+    ]
     return Thread(name=thread.name, chain=locations(tidy(users)), innermost=locations(thread.frames[-1:])[0])
 
 

@@ -15,7 +15,7 @@ from envprof.tracefile.model import DEVICE_KINDS, MISSING, Ints, Kind, Trace
 
 _LAUNCH = re.compile(r"Launch\w*Kernel|KernelLaunch|GraphLaunch|^runFunction")
 # Copies without "Async" in their name also return only when the device is done.
-_WAIT = re.compile(r"[sS]ynchronize|^(?:cuda|cu|hip)Memcpy(?!\w*Async)|^ur(?:EventWait|QueueFinish)$")
+WAIT = re.compile(r"[sS]ynchronize|^(?:cuda|cu|hip)Memcpy(?!\w*Async)|^ur(?:EventWait|QueueFinish)$")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class LaunchTotals:
         is_kernel = trace.kind[work.rows] == Kind.KERNEL
         self.kernels_without_launch += int((is_kernel & (work.launch == MISSING)).sum())
 
-        waits = calls[named(trace, call_rows, _WAIT.search) & ~(inner & named(trace, outer, _WAIT.search))]
+        waits = calls[named(trace, call_rows, WAIT.search) & ~(inner & named(trace, outer, WAIT.search))]
         self._add_waits(trace, tree.rows[waits], take(tree.rows, tree.nearest(waits, ~is_call)))
 
     def _add_waits(self, trace: Trace, rows: Ints, operator_rows: Ints) -> None:

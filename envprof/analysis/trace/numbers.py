@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,7 @@ def analyse(
     *,
     only_steps: Container[int] | None = None,
     unreadable: dict[Path, InputError] | None = None,
+    on_view: Callable[[TraceView], None] = lambda view: None,
 ) -> TraceNumbers:
     """Raises InputError if a file cannot be read or is no trace, or else puts that error in `unreadable`."""
     totals = _Totals()
@@ -61,8 +62,9 @@ def analyse(
                 raise
             unreadable[path] = error
             continue
-        totals.add(path, _view(trace, only_steps))
-        del trace
+        totals.add(path, view := _view(trace, only_steps))
+        on_view(view)
+        del trace, view
     return totals.result()
 
 

@@ -14,7 +14,7 @@ from envprof.analysis.trace.nesting import Tree, nest, repeats, self_times_ns
 from envprof.store import samples
 from envprof.tracefile.model import MISSING, Ints, Kind, Mask, Trace
 
-_AUTOGRAD_NODE = "autograd::engine::evaluate_function: "
+AUTOGRAD_NODE = "autograd::engine::evaluate_function: "
 
 
 class Scopes:
@@ -46,6 +46,14 @@ class Attribution(NamedTuple):
 
     scope: Ints
     is_backward: Mask
+
+
+class Autograd(NamedTuple):
+    """For each host event: the autograd node around it, the operator that made that, and its own number."""
+
+    node: Ints
+    maker: Ints
+    sequence: Ints
 
 
 class TraceView:
@@ -104,7 +112,7 @@ class TraceView:
         """The innermost scope. In backward, that of the operator which made the autograd node."""
         nodes = self.nodes
         direct = scopes.around(nodes.thread, nodes.start_ns, nodes.start_ns + 1)
-        autograd_node, maker = self._autograd
+        autograd_node, maker, _ = self.autograd
         made_in = take(direct, maker)
         # A hook, a custom backward or a recomputation has scopes of its own.
         called_back = (direct != MISSING) & (scopes.start_ns[direct] >= nodes.start_ns[autograd_node])
@@ -113,18 +121,17 @@ class TraceView:
 
     @property
     def has_backward(self) -> bool:
-        return bool((self._autograd[1] != MISSING).any())
+        return bool((self.autograd.maker != MISSING).any())
 
     @cached_property
-    def _autograd(self) -> tuple[Ints, Ints]:
-        """For each node, the autograd node that it runs under, and the operator that made that one."""
+    def autograd(self) -> Autograd:
         trace, tree, start_ns = self.trace, self.tree, self.nodes.start_ns
-        is_node = named(trace, tree.rows, lambda name: name.startswith(_AUTOGRAD_NODE))
+        is_node = named(trace, tree.rows, lambda name: name.startswith(AUTOGRAD_NODE))
         under = tree.nearest(np.arange(len(tree.rows)), is_node).astype(np.int64)
         sequence = trace.arg("sequence", tree.rows)
         # The legacy profiler numbers only the backward function below each node.
         is_function = named(
-            trace, tree.rows, {name.partition(_AUTOGRAD_NODE)[2] for name in trace.names}.__contains__
+            trace, tree.rows, {name.partition(AUTOGRAD_NODE)[2] for name in trace.names}.__contains__
         )
         functions = np.flatnonzero(
             is_function & (sequence >= 0) & (tree.parent == under) & (under != MISSING)
@@ -141,4 +148,4 @@ class TraceView:
         maker = np.full(len(tree.rows), MISSING, dtype=np.int64)
         maker[numbered] = take(numbered, latest)
         maker[start_ns[maker] > start_ns] = MISSING  # another thread's, which counts for itself
-        return under, take(maker, under)
+        return Autograd(under, take(maker, under), sequence)

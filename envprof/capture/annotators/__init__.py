@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from envprof.capture.context import Collector, Context
 
 
-def make_annotators(context: Context) -> Iterator[Collector]:
-    """Each is imported only if its option is set, because every job waits for these imports."""
+def make_annotators(context: Context, traces: bool) -> Iterator[Collector]:
+    """Each is imported only if its option is set, because every job waits for these imports.
+
+    `traces` says whether some steps are traced, which records shapes.
+    """
     options = context.options
     if options.profile_communication:
         from envprof.capture.annotators.groups import GroupNotes
@@ -27,7 +30,8 @@ def make_annotators(context: Context) -> Iterator[Collector]:
 
         yield LineRanges(context)
     # Last, so that it is the first to hear of a window's end, and the others can still add their events.
-    if options.record_shapes or options.with_flops or options.profile_communication:
+    always = options.record_shapes or options.with_flops or options.profile_communication
+    if always or traces:
         from envprof.capture.annotators.symbolic import SymbolicShapes
 
-        yield SymbolicShapes(context)
+        yield SymbolicShapes(context, always)

@@ -43,6 +43,8 @@ class FrameworkEvents(Collector):
         self._ranges.pop()
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
+        if kind == "traced":
+            return
         self._pauses.clear()
         self._readings.clear()
         self._compilations.clear()
@@ -60,6 +62,8 @@ class FrameworkEvents(Collector):
             self._readings.append((time.time_ns(), size_bytes))
 
     def window_closing(self) -> None:
+        if self._opened_ns is None:
+            return
         self._ranges.window_closing()
         self.tick()
         self._note_compilations()

@@ -20,12 +20,11 @@ from envprof.messages import Message
 from envprof.store.records import WindowKind
 from envprof.tracefile import own, tracks
 
-# Otherwise a hot loop of Python would fill the window, and cost it its operators.
-MAX_RUNS = 500  # of one line in one step
-
 
 class LineRanges(Collector, LineTracer):
     needs = Needs("slow_path", ALL_PHASES)
+    # Of one line in one step. Otherwise a hot loop would fill the window, and cost it its operators.
+    max_runs = 500
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -42,7 +41,7 @@ class LineRanges(Collector, LineTracer):
         self._capped: tuple[str, int, str] | None = None
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
-        if kind != "startup":
+        if kind not in ("startup", "traced"):
             self._wanted_on = phases.current.thread
             self._start()
 
@@ -64,13 +63,16 @@ class LineRanges(Collector, LineTracer):
                 "lines such as {}:{} ({}) ran over {} times in a step; with_stack counts their later runs "
                 "for their function's first line, or for its caller."
             )
-            self._context.note(Message("stacks-limit", text.format(*self._capped, MAX_RUNS)))
+            self._note(Message("stacks-limit", text.format(*self._capped, self.max_runs)))
         self._wanted_on = None
         self._stop()
 
+    def _note(self, message: Message) -> None:
+        self._context.note(message)
+
     def _note_missing(self, reason: str) -> None:
         text = f"with_stack misses source lines: {reason}. Operators are still recorded."
-        self._context.note(Message("stacks-stepped-aside", text))
+        self._note(Message("stacks-stepped-aside", text))
 
     def _start(self) -> None:
         if (other := sys.gettrace()) is not None and other is not self.hook:
@@ -85,14 +87,17 @@ class LineRanges(Collector, LineTracer):
             self._note_missing("tracing is not safe beside the job's other threads before Python 3.11")
             return
         self._traced = self._wanted_on
-        running = [
+        running = self._running_frames()
+        for frame in reversed(running):
+            self._begin_line(frame, self._line_for(frame))
+        self.attach(running)
+
+    def _running_frames(self) -> list[FrameType]:
+        return [
             frame
             for frame in interpreter.outwards(sys._getframe())
             if self._follows(frame.f_code.co_filename)
         ]
-        for frame in reversed(running):
-            self._begin_line(frame, self._line_for(frame))
-        self.attach(running)
 
     def _stop(self) -> None:
         self._traced = None
@@ -160,7 +165,7 @@ class LineRanges(Collector, LineTracer):
     def _line_for(self, frame: FrameType) -> int:
         code = frame.f_code
         key = (code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name)
-        if self._runs[key] < MAX_RUNS:
+        if self._runs[key] < self.max_runs:
             return key[1]
         self._capped = self._capped or key
         return code.co_firstlineno
@@ -168,7 +173,7 @@ class LineRanges(Collector, LineTracer):
     def _begin_line(self, frame: FrameType, line: int) -> None:
         key = (frame.f_code.co_filename, line, frame.f_code.co_name)
         handle = None
-        if self._runs[key] < MAX_RUNS:
+        if self._runs[key] < self.max_runs:
             self._runs[key] += 1
             if (name := self._names.get(key)) is None:
                 event = own.OwnEvent(own.PYTHON, "{}({}): {}".format(*key), tracks.LINES)

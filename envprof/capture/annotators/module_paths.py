@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from envprof.capture.compat import objects
+from envprof.capture.compat.objects import class_name, walk
 from envprof.tracefile import own
 
 
@@ -16,23 +16,6 @@ class Place(NamedTuple):
     path: str  # <Model>.encoder.layers.0
     range_name: str
     compiled: bool
-
-
-def walk(root: object, root_path: str = "") -> Iterator[tuple[str, Any]]:
-    """As `named_modules`, which a subclass may have replaced with code of its own."""
-    seen: set[int] = set()
-    waiting = [(root_path, root)]
-    while waiting:
-        path, module = waiting.pop()
-        if module is not None and id(module) not in seen:
-            seen.add(id(module))
-            yield path, module
-            children = reversed(objects.children(module).items())
-            waiting += [(f"{path}.{name}" if path else name, child) for name, child in children]
-
-
-def class_name(module: object) -> str:
-    return (objects.compiled_class(module) or type(module)).__name__.replace(".", "_")
 
 
 class ModulePaths:

@@ -27,7 +27,8 @@ class ModuleRanges(Collector):
         self._callers = _Callers()
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
-        self._ranges.window_opened()
+        if kind != "traced":  # that has ranges of its own
+            self._ranges.window_opened()
 
     def window_closing(self) -> None:
         self._ranges.window_closing()

@@ -10,11 +10,14 @@ from envprof.store.records import WindowKind
 class SymbolicShapes(Collector):
     needs = Needs("slow_path", ALL_PHASES)
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, in_all_windows: bool) -> None:
+        self._in_all_windows = in_all_windows
         self._context = context
         self._shield: symbolic.Shield | None = None
 
     def window_opened(self, name: str, kind: WindowKind) -> None:
+        if not self._in_all_windows and kind != "traced":
+            return
         if symbolic.available():
             self._shield = symbolic.Shield()
         else:

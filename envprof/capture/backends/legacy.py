@@ -18,6 +18,7 @@ _CAPACITY_EVENTS = 80_000
 
 class LegacyBackend(Backend):
     bytes_per_event = 200
+    can_trace = True
 
     def __init__(self, options: Options, timeline: Timeline) -> None:
         self._options = options
@@ -40,7 +41,11 @@ class LegacyBackend(Backend):
             if options.with_flops:
                 legacy.hide_flops_warnings()
             # This comes last. A failure after it would leave the profiler running, in the way of the job's.
-            legacy.start(shapes=self._with_shapes, memory=options.profile_memory, flops=options.with_flops)
+            legacy.start(
+                shapes=self._with_shapes or self.with_shapes,
+                memory=options.profile_memory,
+                flops=options.with_flops,
+            )
         except Exception:
             legacy.restore_warnings()
             self._open_ranges.forget()
@@ -77,7 +82,7 @@ class LegacyBackend(Backend):
 
     def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
         threads, self._threads = self._threads, []
-        trace = legacy_trace.Conversion(threads, self._native_thread, self._with_shapes)
+        trace = legacy_trace.Conversion(threads, self._native_thread, self._with_shapes or self.with_shapes)
         del threads
         events = max(trace.ranges - self._own_events, 0)
         capture = Capture(events=events, range_left_open=trace.range_left_open)

@@ -27,6 +27,8 @@ _RUNTIME_CALL = re.compile(r"(?:cuda|cu|hip|ur|ze)[A-Z]")
 
 
 class KinetoBackend(Backend):
+    can_trace = True
+
     def __init__(self, options: Options, timeline: Timeline, device: str | None = None) -> None:
         # Message sizes and FLOPs are worked out from shapes.
         self._with_shapes = options.record_shapes or options.with_flops or options.profile_communication
@@ -66,7 +68,7 @@ class KinetoBackend(Backend):
         self._own_events = 0
         self._open_ranges = ranges.OpenRanges()
         try:
-            session.start()
+            session.start(with_shapes=self.with_shapes)
         except Exception:
             self._open_ranges.forget()
             raise

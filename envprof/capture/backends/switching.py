@@ -16,6 +16,7 @@ class SwitchingBackend(Backend):
     def __init__(self, on_host: Backend, on_device: Backend, device_is_ready: Callable[[], bool]) -> None:
         self._on_host, self._on_device = on_host, on_device
         self._device_is_ready = device_is_ready
+        self.can_trace = on_host.can_trace and on_device.can_trace
         self._use(on_host)
 
     def _use(self, backend: Backend) -> None:
@@ -25,6 +26,7 @@ class SwitchingBackend(Backend):
 
     def start(self) -> None:
         self._use(self._on_device if self._device_is_ready() else self._on_host)
+        self._backend.with_shapes = self.with_shapes
         self._backend.start()
 
     def begin_step(self, index: int | None) -> None:

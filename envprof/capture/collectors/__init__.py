@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from envprof.capture import annotators
 from envprof.capture.backends import user
 from envprof.capture.collectors.backward import BackwardClock
+from envprof.capture.collectors.batches import Batches
+from envprof.capture.collectors.census import Censuses
 from envprof.capture.collectors.children import ChildrenCost
 from envprof.capture.collectors.compile_time import CompileTimer
 from envprof.capture.collectors.gc_time import GcTimer
@@ -15,13 +17,19 @@ from envprof.capture.collectors.heap import HeapTrimmer
 from envprof.capture.collectors.host_memory import HostMemory
 from envprof.capture.collectors.loaders import Loaders
 from envprof.capture.collectors.machine import MachineLoad
+from envprof.capture.collectors.out_of_memory import OutOfMemory
 from envprof.capture.collectors.prober import Prober
 from envprof.capture.collectors.regions import Regions
 from envprof.capture.collectors.requests import Requests
 from envprof.capture.collectors.sampler import Sampler
+from envprof.capture.collectors.segments import Segments
+from envprof.capture.collectors.serving import Serving
 from envprof.capture.collectors.slow_steps import SlowCapture
+from envprof.capture.compat import names
 from envprof.capture.context import Collector, WindowContext
 from envprof.capture.steps.cadence import Cadence
+from envprof.capture.tracing.collector import Tracing
+from envprof.capture.tracing.timing import TraceTiming
 
 
 def make_collectors(
@@ -32,7 +40,15 @@ def make_collectors(
     Those behind a rare option are imported only if it is set, because every job waits for these imports.
     """
     options, rows = context.options, context.rows
-    yield from (HostMemory(rows.counters), Sampler(rows), HeapTrimmer())
+    serving, segments = Serving(context), Segments(context)
+    yield from (
+        serving,
+        segments,
+        Batches(context),
+        HostMemory(rows.counters),
+        Sampler(rows, serving),
+        HeapTrimmer(),
+    )
     yield from (ChildrenCost(context), Regions(context), *of_backend)
     if user.is_named(options.profiler):
         yield user.UserProfiler(context)
@@ -48,9 +64,26 @@ def make_collectors(
         from envprof.capture.collectors.parallelism import ParallelSurvey
 
         yield ParallelSurvey()
-    yield from annotators.make_annotators(context)
+    traces = (
+        options.hotspots
+        and names.has("tracing")
+        and context.windows is not None
+        and context.windows.can_trace
+        and options.enable_cpu_profiling
+    )
+    if traces:
+        yield from (TraceTiming(context, lambda: segments.begun), Tracing(context))
+    yield from annotators.make_annotators(context, traces)
     loaders = Loaders(context)
+    prober = Prober(context, loaders)
     yield from (GcTimer(rows.counters), CompileTimer(context), MachineLoad(cadence, stepping), loaders)
-    yield from (Prober(context, loaders), Requests(context), HangWatch(rows), BackwardClock(context))
+    yield from (
+        prober,
+        Requests(context),
+        HangWatch(rows, serving),
+        BackwardClock(context),
+        Censuses(context, prober.look_for_lists),
+        OutOfMemory(),
+    )
     if options.capture_slow and context.windows:  # after the prober, whose flag on a step it reads
         yield SlowCapture(context, options.capture_slow)

@@ -1,4 +1,4 @@
-"""Times torch.compile, and notes who made it compile a function again."""
+"""Times torch.compile, and notes its graph breaks and who made it compile a function again."""
 
 from __future__ import annotations
 
@@ -14,15 +14,14 @@ from envprof.capture.context import Collector, Context
 from envprof.capture.runtime import user_code
 from envprof.capture.runtime.interpreter import raised_by_signal_handler
 from envprof.originals import perf_counter_ns
-from envprof.store import snapshots
+from envprof.store import snapshots, traced
+from envprof.store.samples import Frame
 
 _MAX_RECOMPILES = 256
 _MAX_REASON_CHARS = 160
 
 
 class CompileTimer(Collector):
-    file = snapshots.RECOMPILES
-
     def __init__(self, context: Context) -> None:
         self._context = context
         self._callbacks = (self._starting, self._ended)
@@ -32,12 +31,16 @@ class CompileTimer(Collector):
         self._recompile: snapshots.Recompile | None = None
         self._recompiles: collections.deque[snapshots.Recompile] = collections.deque(maxlen=_MAX_RECOMPILES)
         self._failures: dict[int, int] = {}  # by the id of the code, which must not be kept alive
+        self._breaks: traced.GraphBreaks | None = None
+        self._has_compiled = False  # since the breaks were last read
         self.changed = False
 
     def step_began(self, step: int | None) -> None:
         if step == 0 and self._recompiles:
             self._recompiles.clear()
             self.changed = True
+        if self._has_compiled:
+            self._read_breaks()
         if self._module is None and (module := compiler.dynamo_callbacks()):
             self._module, self._lists = module, compiler.callback_lists(module)
             if self._lists is None:
@@ -62,6 +65,7 @@ class CompileTimer(Collector):
         if self._started_ns is None:
             return
         duration_ns, self._started_ns = perf_counter_ns() - self._started_ns, None
+        self._has_compiled = True
         self._context.rows.counters.compile_ns += duration_ns
         if self._recompile:
             self._recompile.duration_ns = duration_ns
@@ -94,8 +98,29 @@ class CompileTimer(Collector):
                 return code, reason.strip()[:_MAX_REASON_CHARS] or None
         return None, None
 
-    def snapshot(self) -> list[snapshots.Recompile]:
-        return list(self._recompiles)
+    def _read_breaks(self) -> None:
+        self._has_compiled = False
+        counts = collections.Counter(
+            (
+                tuple(Frame(each.filename, each.lineno or 0, each.name) for each in stack),
+                reason.strip().partition("\n")[0][:_MAX_REASON_CHARS],
+            )
+            for stack, reason in compiler.graph_breaks()[-_MAX_RECOMPILES:]
+        )
+        found = traced.GraphBreaks(
+            breaks=[
+                traced.GraphBreak(chain=chain, reason=reason, count=count)
+                for (chain, reason), count in counts.items()
+            ],
+            over_limit=[
+                Frame(code.co_filename, code.co_firstlineno, code.co_name) for code in compiler.over_limit()
+            ],
+        )
+        if (found.breaks or found.over_limit) and found != self._breaks:
+            self._breaks, self.changed = found, True
+
+    def contents(self) -> dict[str, object]:
+        return {snapshots.RECOMPILES: list(self._recompiles), traced.GRAPH_BREAKS: self._breaks}
 
     def close(self) -> None:
         for listed, callback in zip(self._lists or (), self._callbacks, strict=False):

@@ -54,7 +54,7 @@ class AllocatorWatch(Collector):
 
     def job_failed(self, error: BaseException) -> None:
         """The traceback still holds the frames, and with them most of what was alive at the error."""
-        if not accelerator.is_out_of_memory(error) or not self._device.ready():
+        if not accelerator.is_out_of_memory(error, on_device=True) or not self._device.ready():
             return
         try:
             files = self._device.allocator_state()

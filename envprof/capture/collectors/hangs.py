@@ -11,6 +11,7 @@ import threading
 
 from msgspec.structs import replace
 
+from envprof.capture.collectors.serving import Serving
 from envprof.capture.context import Collector
 from envprof.capture.runtime import user_code
 from envprof.capture.runtime.interpreter import OWN_FOLDER, current_frames, stack_of, uncaught_exception
@@ -56,7 +57,8 @@ class Silence:
 
 
 class HangWatch(Collector):
-    def __init__(self, rows: RowBuilder) -> None:
+    def __init__(self, rows: RowBuilder, serving: Serving) -> None:
+        self._serving = serving
         self._rows = rows
         self._last_s = time.monotonic()
         self._silence = Silence()
@@ -74,8 +76,9 @@ class HangWatch(Collector):
         thread, step = self._rows.thread, self._rows.step
         if thread is None or not step:
             return
-        # Evaluation takes no steps, but its calls of the model show that the job gets on.
-        hangs = self._silence.add(now_s - last_s, step, (step, thread.model_calls, thread.no_grad_calls))
+        # Evaluation takes no steps, but its model calls show that the job gets on. Idle time is no hang.
+        progress = (step, thread.model_calls, thread.no_grad_calls, self._serving.idle_samples)
+        hangs = self._silence.add(now_s - last_s, step, progress)
         pause = self._pause if self._pause and not self._pause.over else None
         length_ns = int(self._silence.length_s * 1e9)
         if not length_ns and self._looks < _MAX_LOOKS and not self._ran_users_code:
@@ -100,6 +103,7 @@ class HangWatch(Collector):
                 over=False,
                 threads=_threads(thread.ident),
                 library_paths=list(user_code.library_folders()),
+                user_paths=list(user_code.user_paths),
                 stacks_file=f"stacks-{self._pauses}.txt",
             )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import heapq
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -17,6 +18,7 @@ from envprof.launch import local_ranks
 from envprof.originals import os, threads, time
 from envprof.store import snapshots, steps, system
 from envprof.store.folder import ProcessFolder
+from envprof.store.roof import DeviceModel
 
 _READING_INTERVAL_NS = 20_000_000  # so every step that could be a stall ends with a reading
 _LONG_QUEUE_NS = 10_000_000
@@ -113,6 +115,7 @@ class MachineLoad(Collector):
             memory_limited=left is not None and left == in_group,
             device_memory_bytes=getattr(self._device, "total_memory", None),
             device_name=getattr(self._device, "name", None),
+            device_model=_model(self._device),
         )
 
     def _local_ranks(self) -> int:
@@ -127,6 +130,18 @@ class MachineLoad(Collector):
         if not periods or not first or periods[0] <= first[0]:
             return None
         return (periods[1] - first[1]) / (periods[0] - first[0])
+
+
+def _model(properties: Any) -> DeviceModel | None:
+    if not all(hasattr(properties, name) for name in ("major", "minor", "multi_processor_count")):
+        return None
+    return DeviceModel(
+        name=properties.name,
+        major=properties.major,
+        minor=properties.minor,
+        units=properties.multi_processor_count,
+        memory_bytes=properties.total_memory,
+    )
 
 
 def _device_properties() -> object:

@@ -6,8 +6,8 @@ import weakref
 from typing import Any
 
 from envprof import units
-from envprof.capture.annotators.module_paths import class_name, walk
 from envprof.capture.compat import parallel
+from envprof.capture.compat.objects import class_name, walk
 from envprof.capture.context import Collector, Needs
 from envprof.capture.steps.phases import FORWARD, OPTIMIZER
 from envprof.store import snapshots

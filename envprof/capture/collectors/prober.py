@@ -29,9 +29,7 @@ _LARGE_SHARE = 0.15
 _REPEATS = 3  # a busy machine can spoil one
 _MAX_PROBES = 8
 _GROWTH = 2  # a phase that has grown this much is probed again
-_MAX_MEMORY_PROBES = 2
 _DEVICE_WAIT_S = 1.0
-_MEMORY_RISE_BYTES = 4_000_000  # from one check to the next, twice running
 
 
 class Prober(Collector):
@@ -47,7 +45,6 @@ class Prober(Collector):
         self._tracer: line_timer.LineTimer | None = None
         self._usual_ns: dict[int, int] = {}
         self._traced: Container[int] = ()
-        self._memory_bytes: collections.deque[int] = collections.deque(maxlen=3)
         self._probes: list[snapshots.Probe] = []
         self._workers: WorkerProbes | None = None
         self._counts = (0, 0)
@@ -78,6 +75,11 @@ class Prober(Collector):
             if phase in self._traced:
                 running.start(phase)
 
+    def look_for_lists(self) -> None:
+        """Probes the step that has just begun, since memory is growing."""
+        if not self._tracer and not self._context.rows.flags:
+            self._start({})
+
     def window_opened(self, name: str, kind: object) -> None:
         self._finish()
 
@@ -86,7 +88,6 @@ class Prober(Collector):
             self._finish()
         if not step:
             self._totals.clear()
-            self._memory_bytes.clear()
             self._next_check = _FIRST_CHECKS[0]
         elif step >= self._next_check - _RECENT_STEPS:
             self._totals.append(tuple(current.thread.totals_ns))
@@ -121,12 +122,8 @@ class Prober(Collector):
                 self._ask_workers()
         elif usual_ns[DATA] >= least_ns:
             large.append(DATA)
-        counters = self._context.rows.counters
-        self._memory_bytes.append(counters.rss_bytes + counters.device_allocated_bytes)
         if any(self._lacks_probes(NAMES[phase], usual_ns[phase]) for phase in large):
             self._start({phase: usual_ns[phase] for phase in large})
-        elif self._lacks_memory_probes():
-            self._start({})
 
     def _start(self, usual_ns: dict[int, int]) -> None:
         """With no phase to time, it looks through the whole step for lists that grow."""
@@ -145,11 +142,6 @@ class Prober(Collector):
         if options.device in ("cuda", "xpu") and options.sync_enable and (used := device.in_use()):
             return functools.partial(device.wait_for_stream, used[0], _DEVICE_WAIT_S)
         return None
-
-    def _lacks_memory_probes(self) -> bool:
-        rises = [after - before for before, after in itertools.pairwise(self._memory_bytes)]
-        made = sum(not probe.usual_ns for probe in self._probes)
-        return len(rises) == 2 and min(rises) >= _MEMORY_RISE_BYTES and made < _MAX_MEMORY_PROBES
 
     def _ask_workers(self) -> None:
         if not data_loader.fetchers():

@@ -9,6 +9,7 @@ from types import CodeType
 
 import numpy as np
 
+from envprof.capture.collectors.serving import Serving
 from envprof.capture.context import Collector
 from envprof.capture.runtime import user_code
 from envprof.capture.runtime.interpreter import OWN_FOLDER, current_frames, stack_of
@@ -29,13 +30,15 @@ _LONG_PAUSE_NS = 5_000_000
 _NEAR_NS = 60_000_000  # of other work between two samples
 
 _Step = tuple[int, int]  # numbering, index
-_Times = dict[tuple[int, int], list[int]]  # stack, phase -> samples, nanoseconds
+_Key = tuple[int, int, bool]  # stack, phase, and whether in a rollout
+_Times = dict[_Key, list[int]]  # samples, nanoseconds
 
 
 class Sampler(Collector):
     file = samples.SNAPSHOT
 
-    def __init__(self, rows: RowBuilder) -> None:
+    def __init__(self, rows: RowBuilder, serving: Serving) -> None:
+        self._serving = serving
         self._rows = rows
         self._first_thread = phases.current.thread
         self._main_ident = main_thread_id()
@@ -43,7 +46,7 @@ class Sampler(Collector):
         self._own_ns = 0
         self._frames: dict[tuple[str, int, str], int] = {}
         self._stacks: dict[tuple[int, ...], int] = {(): 0}
-        self._taken: collections.deque[tuple[_Step, int, int, int]] = collections.deque()
+        self._taken: collections.deque[tuple[_Step, _Key, int]] = collections.deque()
         self._by_step: dict[_Step, _Times] = {}
         self._by_kind: dict[samples.StepKind, _Times] = {}
         self._recent_ns = np.empty(0, np.int64)
@@ -67,11 +70,14 @@ class Sampler(Collector):
         collected = paused_ns > _LONG_PAUSE_NS and bool(rows.step)
         position = _position(thread.ident) if collected else None
         places = stack_of(thread.ident) or stack_of(self._main_ident or 0)
-        if not places or thread.phase == phases.OWN or elapsed_ns <= 0:
+        if thread.phase == phases.OWN or elapsed_ns <= 0:
+            return
+        if self._serving.is_idle(thread, places, elapsed_ns) or not places:
             return
         # The wait for the GIL can be long, so each sample stands for the time since the one before.
         stack = self._stack_id(places)
-        self._taken.append(((rows.numbering, rows.step or 0), stack, thread.phase, elapsed_ns))
+        key = (stack, thread.phase, thread.is_in_rollout(now_ns))
+        self._taken.append(((rows.numbering, rows.step or 0), key, elapsed_ns))
         if collected:
             if position and stack not in self._collect_calls and _called_collect(*position):
                 self._collect_calls.append(stack)
@@ -98,8 +104,8 @@ class Sampler(Collector):
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         for _ in range(len(self._taken)):
-            step, stack, phase, elapsed_ns = self._taken.popleft()
-            _add(self._by_step.setdefault(step, {}), (stack, phase), 1, elapsed_ns)
+            step, key, elapsed_ns = self._taken.popleft()
+            _add(self._by_step.setdefault(step, {}), key, 1, elapsed_ns)
         if len(rows):
             self._file_ended_steps(rows)
 
@@ -116,7 +122,11 @@ class Sampler(Collector):
             if step[0] != numbering or step[1] == 0:
                 kind = "startup"
             elif position < 0 or rows["flags"][position]:
-                kind = "special"
+                kind = (
+                    "evaluation"
+                    if position >= 0 and rows["flags"][position] & steps.EVALUATION
+                    else "special"
+                )
             else:
                 kind = "slow" if rows["duration_ns"][position] > slow_ns else "ordinary"
             times = self._by_step.pop(step)
@@ -141,6 +151,7 @@ class Sampler(Collector):
             frames=[samples.Frame(*key) for key in list(self._frames)],
             times=[found for kind, times in groups for found in _stack_times(kind, times)],
             library_paths=list(user_code.library_folders()),
+            user_paths=list(user_code.user_paths),
             slow_steps=[samples.SlowStep(step, times) for _, step, times in self._slow_steps],
             collecting=collecting,
             collect_calls=collect_calls,
@@ -162,12 +173,12 @@ def _called_collect(code: CodeType, offset: int) -> bool:
 
 def _stack_times(kind: samples.StepKind, times: _Times) -> list[samples.StackTime]:
     return [
-        samples.StackTime(stack, phases.NAMES[phase], kind, count, time_ns)
-        for (stack, phase), (count, time_ns) in times.items()
+        samples.StackTime(stack, phases.NAMES[phase], kind, count, time_ns, in_rollout)
+        for (stack, phase, in_rollout), (count, time_ns) in times.items()
     ]
 
 
-def _add(times: _Times, key: tuple[int, int], count: int, time_ns: int) -> None:
+def _add(times: _Times, key: _Key, count: int, time_ns: int) -> None:
     total = times.setdefault(key, [0, 0])
     total[0] += count
     total[1] += time_ns

@@ -94,7 +94,7 @@ class WorkerProbes:
             fetcher.fetch = wrappers.phase(fetcher.fetch, DATA, self._fetching, self._fetched)
 
     @unseen
-    def _fetching(self, phase: int, fetcher: object) -> line_timer.LineTimer | None:
+    def _fetching(self, phase: int, fetcher: object, arguments: object) -> line_timer.LineTimer | None:
         if not self._slots(_ASKED) or getattr(torch.utils.data.get_worker_info(), "id", None) != 0:
             return None
         fetch, self._clocks_ns = line_timer.LineTimer(), _clocks_ns()
@@ -102,7 +102,7 @@ class WorkerProbes:
         return fetch
 
     @unseen
-    def _fetched(self, fetch: line_timer.LineTimer, returned: bool) -> None:
+    def _fetched(self, fetch: line_timer.LineTimer, returned: bool, result: object) -> None:
         fetch.stop()
         probe = fetch.result({})
         unqueued_ns, cpu_ns = (now - then for now, then in zip(_clocks_ns(), self._clocks_ns, strict=True))

@@ -117,11 +117,12 @@ def device_in_use(model_or_optimizer: object) -> str:
     return "cpu" if device == "meta" else device
 
 
-def is_out_of_memory(error: BaseException | None) -> bool:
+def is_out_of_memory(error: BaseException | None, *, on_device: bool = False) -> bool:
     """Also if the job met one and raised something else."""
     seen = set()
     while error is not None and id(error) not in seen:
-        if isinstance(error, torch.OutOfMemoryError):
+        on_host = type(error) is MemoryError or (type(error) is RuntimeError and "CPUAllocator" in str(error))
+        if isinstance(error, torch.OutOfMemoryError) or (on_host and not on_device):
             return True
         seen.add(id(error))
         error = error.__cause__ or error.__context__

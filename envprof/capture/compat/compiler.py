@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from types import CodeType
 from typing import Any
@@ -50,3 +51,27 @@ def compilations() -> dict[int, int] | None:
     except AttributeError:
         return None
     return {start_us * 1000: (end_us - start_us) * 1000 for start_us, end_us in spans if start_us and end_us}
+
+
+def graph_breaks() -> list[tuple[list[Any], str]]:
+    """Each break's stack in the compiled code, outermost first, and its reason."""
+    reasons = getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", ())
+    return [
+        (list(found.user_stack), str(found.reason))
+        for found in reasons
+        if found.graph_break and found.user_stack
+    ]
+
+
+def over_limit() -> list[CodeType]:
+    """The functions that dynamo has given up on, because it compiled them too often."""
+    config = sys.modules.get("torch._dynamo.config")
+    limit = getattr(config, "recompile_limit", None) or getattr(
+        config, "cache_size_limit", None
+    )  # COMPAT: torch 2.6
+    counted = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("unimplemented", ())
+    if not limit or not any(
+        re.search(r"(recompile|cache_size).limit", str(reason), re.IGNORECASE) for reason in counted
+    ):
+        return []
+    return [code for code, reasons in failed_guards().items() if len(reasons) >= limit]

@@ -171,6 +171,8 @@ class Session:
         profile: Any = torch.autograd.profiler.profile
         described = profile(use_kineto=True, **settings)
         self._arguments = (described.config(), described.kineto_activities)
+        described.record_shapes = True  # preparing does not depend on it
+        self._arguments_with_shapes = (described.config(), described.kineto_activities)
 
     def prepare(self) -> None:
         global prepared
@@ -180,11 +182,12 @@ class Session:
         prepared = self
         _end_config_thread()
 
-    def start(self) -> None:
+    def start(self, *, with_shapes: bool = False) -> None:
         if prepared is not self:
             self.prepare()
         forget_prepared()
-        _autograd._enable_profiler(*self._arguments, *self._enable_arguments)
+        arguments = self._arguments_with_shapes if with_shapes else self._arguments
+        _autograd._enable_profiler(*arguments, *self._enable_arguments)
 
     def stop(self) -> Any:
         """Returns torch's result object, with `events()` and `save(path)`."""

@@ -39,6 +39,14 @@ _FEATURES: dict[str, tuple[list[str], str]] = {
         ],
         _WINDOWS,
     ),
+    "tracing": (
+        [
+            "_C._autograd._enable_record_function",
+            "_C._AutoDispatchBelowAutograd",
+            "_C._functorch.is_functorch_wrapped_tensor",
+        ],
+        "no step is traced for its lines",
+    ),
     "fork-in-window": (
         ["_C._autograd._disable_profiler_legacy", "_C._autograd._ProfilerDisableOptions"],
         "a fork splits a device's window",

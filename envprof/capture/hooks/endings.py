@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +14,20 @@ from envprof.capture.compat.patches import Patches
 from envprof.capture.hooks.wrappers_like_importlib_bootstrap import Function, around
 
 
-def install(before_exec: Callable[[], None], before_exit: Callable[[], None]) -> None:
+def install(
+    before_exec: Callable[[], None], before_exit: Callable[[], None], before_sigterm: Callable[[], None]
+) -> None:
     def if_it_can_run(program: Any) -> None:
         if _can_run(program):  # `os.execvp` tries each folder of PATH in turn
             before_exec()
 
+    def if_it_kills(number: object) -> None:
+        """Servers such as uvicorn handle SIGTERM, shut down, and then raise it again to die by it."""
+        if number == signal.SIGTERM and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            before_sigterm()
+
     patches = Patches()
+    patches.wrap(signal, "raise_signal", lambda call: _announcing(if_it_kills, call, "signal"))
     for name in ("execv", "execve"):  # the other spellings call these
         patches.wrap(os, name, functools.partial(_announcing, if_it_can_run))
     patches.wrap(os, "_exit", functools.partial(_announcing, lambda status: before_exit()))
@@ -37,9 +46,9 @@ def after_each_ray_task(callback: Callable[[], None]) -> None:
         Patches().set(worker, "record_task_log_end", task_ended)
 
 
-def _announcing(callback: Function, call: Function) -> Function:
+def _announcing(callback: Function, call: Function, module: str = "os") -> Function:
     wrapper = around(call, before=callback)
-    wrapper.__module__ = "os"  # so that it is pickled by its name
+    wrapper.__module__ = module  # so that it is pickled by its name
     return wrapper
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import cupti, dynamo, kineto, names, pydantic_classes
+from envprof.capture.compat import cupti, dynamo, kineto, names, objects, pydantic_classes
 from envprof.capture.compat.patches import Patches
 from envprof.capture.hooks import pickling
 from envprof.capture.hooks import wrappers_like_importlib_bootstrap as wrappers
@@ -146,14 +146,12 @@ def _hook_optimizers(patches: Patches, hooks: Hooks) -> None:
     patches.set(torch.optim.Optimizer, "_patch_step_function", announcing)
 
     # Optimizers built before envprof started. A learning-rate scheduler has given some a `step` of their own.
-    hooked = [kind for kind in _subclasses(torch.optim.Optimizer) if getattr(kind.step, "hooked", False)]
+    hooked = [
+        kind for kind in objects.subclasses(torch.optim.Optimizer) if getattr(kind.step, "hooked", False)
+    ]
     for kind in hooked:
         if kind.step not in ours:
             hook_step(kind)
     for optimizer in gc.get_referrers(*hooked) if hooked else ():
         if type(optimizer) in hooked and "step" in vars(optimizer):
             hook_step(optimizer, weakref.ref(optimizer))
-
-
-def _subclasses(kind: Any) -> list[Any]:
-    return [found for child in kind.__subclasses__() for found in (child, *_subclasses(child))]

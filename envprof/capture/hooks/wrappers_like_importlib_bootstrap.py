@@ -21,11 +21,21 @@ from torch.compiler import is_dynamo_compiling
 from envprof.capture.compat.dynamo import REPLAYS_WEAK_REFERENCES, skipped
 from envprof.capture.steps.cpu_clocks import READING_GAP_NS, UNREAD
 from envprof.capture.steps.event_log import BEFORE_CLOSURE, FETCH
-from envprof.capture.steps.phases import DATA, FORWARD, OPTIMIZER, OTHER, current, is_main, main
+from envprof.capture.steps.phases import (
+    DATA,
+    FORWARD,
+    NO_ARGUMENTS,
+    OPTIMIZER,
+    OTHER,
+    Arguments,
+    current,
+    is_main,
+    main,
+)
 from envprof.originals import perf_counter_ns, process_time_ns, thread_time_ns
 
-Enter = Callable[[int, object], object]
-Leave = Callable[[Any, bool], None]
+Enter = Callable[[int, object, Arguments], object]
+Leave = Callable[[Any, bool, object], None]
 Function = Callable[..., Any]
 
 skipped(is_dynamo_compiling)
@@ -63,16 +73,21 @@ def phase(call: Function, which: int, enter: Enter, leave: Leave) -> Function:
                 and (not previous or previous == OPTIMIZER)  # a closure is ordinary
                 and (not is_fetch or (source := log.sources.get(id(args[0]), -1)) >= 0)
             ):
+                began_ns = perf_counter_ns()
                 if is_fetch:
                     log.entries += (FETCH, source, 0)
-                elif is_module and not is_grad_enabled():
-                    thread.no_grad_calls += 1
-                began_ns = perf_counter_ns()
+                elif is_module and (
+                    not is_grad_enabled()
+                    or (id(args[0]) == thread.trained_model and not getattr(args[0], "training", True))
+                ):
+                    thread.call_without_gradients(args[0], began_ns)
+                else:
+                    thread.repeats = 0
                 if previous:
                     log.entries += (BEFORE_CLOSURE, thread.since_ns, began_ns)
                 fast, thread.phase, thread.since_ns, thread.skip_modules = log, which, began_ns, True
             elif log is None or previous != which or is_module:  # else it is part of the outer call
-                token = enter(which, args[0] if args else None)
+                token = enter(which, args[0] if args else None, (args[1:], kwargs))
             result = call(*args, **kwargs) if kwargs else call(*args)
             if fast is not None:
                 ended_ns = perf_counter_ns()
@@ -84,10 +99,10 @@ def phase(call: Function, which: int, enter: Enter, leave: Leave) -> Function:
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             if token or (fast and thread.phase == which):
-                leave(token or (thread, which, previous, fast, args[0], ()), False)
+                leave(token or (thread, which, previous, fast, args[0], ()), False, None)
             raise
         if token or fast:
-            leave(token or (thread, which, previous, fast, args[0], ()), True)
+            leave(token or (thread, which, previous, fast, args[0], ()), True, result)
         return result
 
     return call_phase
@@ -111,7 +126,7 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
                 thread.since_ns = perf_counter_ns()
                 fast, thread.phase, thread.optimizer_depth = log, OPTIMIZER, 1
             elif log is None or thread.phase != OPTIMIZER:  # else it is part of the outer call
-                token = enter(OPTIMIZER, subject() if subject else args[0] if args else None)
+                token = enter(OPTIMIZER, subject() if subject else args[0] if args else None, NO_ARGUMENTS)
             result = call(*args, **kwargs) if kwargs else call(*args)
             if fast is not None:
                 now_ns, position, primary = perf_counter_ns(), fast.position, fast.primary()
@@ -144,6 +159,7 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
                         all_cpu_ns,
                         counters.gc_ns,
                         counters.compile_ns,
+                        thread.rollout_ns,
                     )
                     if other:
                         fast.stepped_in[other] = step
@@ -154,10 +170,10 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             if token or (fast and thread.phase == OPTIMIZER):
-                leave(token or (thread, OPTIMIZER, OTHER, fast, args[0], ()), False)
+                leave(token or (thread, OPTIMIZER, OTHER, fast, args[0], ()), False, None)
             raise
         if token or fast:
-            leave(token or (thread, OPTIMIZER, OTHER, fast, args[0], ()), True)
+            leave(token or (thread, OPTIMIZER, OTHER, fast, args[0], ()), True, None)
         return result
 
     return call_step

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
+import os
 import re
 import sys
 
@@ -14,6 +16,23 @@ from envprof.originals import open
 
 if sys.platform == "darwin":
     import resource
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+_MAPPED, _IN_USE = 4, 7  # the positions of `hblkhd` and `uordblks` in glibc's `struct mallinfo2`
+
+
+def heap_bytes() -> int | None:
+    """What glibc's malloc has handed out and not got back. None with any other allocator."""
+    describe = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
+    if describe is None or re.search("malloc", os.environ.get("LD_PRELOAD", "")):
+        return None
+    describe.restype = _MallocInfo
+    counts = describe().counts
+    return int(counts[_MAPPED] + counts[_IN_USE])
 
 
 def resident_bytes() -> int | None:

@@ -25,12 +25,17 @@ def run_queue_ns(native_id: int | None = None) -> int | None:
 
 
 def numbers(path: bytes) -> list[int] | None:
-    """None where there is no such file. It is opened each time, as the job may close any descriptor."""
+    """None where there is no such file."""
+    return [int(word) for word in words(path)] or None
+
+
+def words(path: bytes) -> list[bytes]:
+    """The file is opened each time, as the job may close any descriptor."""
     if _libc is None or (descriptor := _libc.open(path, os.O_RDONLY | os.O_CLOEXEC)) < 0:
-        return None
+        return []
     try:
         buffer = ctypes.create_string_buffer(_MAX_BYTES)
         _libc.read(descriptor, buffer, ctypes.c_size_t(_MAX_BYTES - 1))
     finally:
         _libc.close(descriptor)
-    return [int(word) for word in buffer.value.split()] or None
+    return buffer.value.split()

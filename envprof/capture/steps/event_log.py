@@ -46,6 +46,6 @@ class EventLog:
     optimizer_ns: int
     cpu_due_ns: int = 0
     # An entry is a phase, its start and its end. An optimizer's goes on with its id (0 for the primary)
-    # and the last five fields of a `ClockReading`. It is flat, since tuples would hasten the job's next GC.
+    # and the last six fields of a `ClockReading`. It is flat, since tuples would hasten the job's next GC.
     entries: list[int] = field(default_factory=list)
     stepped_in: dict[int, int] = field(default_factory=dict)  # by another optimizer's id, its latest step

@@ -117,7 +117,7 @@ class FastPath:
                 totals_ns[phase] += ended_ns - began_ns
                 add_duration((totals_ns[phase] - log.optimizer_ns) << DURATION_SHIFT | phase)
                 log.optimizer_ns = totals_ns[phase]
-                other, fields = next(numbers), [ended_ns, thread, totals_ns.copy(), *islice(numbers, 5)]
+                other, fields = next(numbers), [ended_ns, thread, totals_ns.copy(), *islice(numbers, 6)]
                 if other:
                     others[other] = fields
                 else:

@@ -15,6 +15,10 @@ OTHER, DATA, FORWARD, BACKWARD, OPTIMIZER, OWN = range(6)
 DURATION_SHIFT = 4
 NO_CALL = 8  # starting a loader and finding it exhausted take time, but deliver no batch
 NAMES = ("other", "data", "forward", "backward", "optimizer", "envprof")
+MIN_REPEATS = 4
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+NO_ARGUMENTS: Arguments = ((), {})
 
 
 class ThreadClock:
@@ -24,6 +28,7 @@ class ThreadClock:
     """
 
     __slots__ = (
+        "arguments",
         "backward_depth",
         "busy",
         "call_ns",
@@ -35,9 +40,16 @@ class ThreadClock:
         "no_grad_calls",
         "optimizer_depth",
         "phase",
+        "repeated",
+        "repeated_at_ns",
+        "repeats",
+        "repeats_began_ns",
+        "result",
+        "rollout_ns",
         "since_ns",
         "skip_modules",
         "totals_ns",
+        "trained_model",
         "worked",
     )
 
@@ -49,6 +61,14 @@ class ThreadClock:
         self.call_ns = 0  # the time of the call that has just ended, for `Collector.left`
         self.model_calls = 0
         self.no_grad_calls = 0
+        # The call that is being entered or left, for collectors.
+        self.arguments: Arguments = NO_ARGUMENTS
+        self.result: object = None
+        # The first model that was called without gradients since the last training pass: its id, its calls,
+        # and when the first and the latest began.
+        self.repeated = self.repeats = self.repeats_began_ns = self.repeated_at_ns = 0
+        self.rollout_ns = 0
+        self.trained_model = 0  # its id. In eval mode it is being evaluated, with gradients or without.
         self.has_closure = False  # the last backward pass ran inside an optimizer's step
         self.worked = False  # it has had a forward, backward or fetch since its optimizer last ended a step
         self.optimizer_depth = 0
@@ -57,6 +77,27 @@ class ThreadClock:
         self.event_log: EventLog | None = None  # set while it is on the fast path
         self.graph: Contents | None = None  # the one that it is capturing
         self.busy = False  # inside envprof's own code, which a signal handler or finalizer may interrupt
+
+    def call_without_gradients(self, model: object, now_ns: int) -> None:
+        """A rollout or an evaluation calls one model again and again. A teacher is called once in a pass."""
+        self.no_grad_calls += 1
+        now_ns -= self.totals_ns[OWN]
+        if not self.repeats:
+            self.repeated, self.repeats_began_ns = id(model), now_ns
+        elif id(model) != self.repeated:
+            return
+        self.repeats += 1
+        if self.repeats > MIN_REPEATS:
+            self.rollout_ns += now_ns - self.repeated_at_ns
+        elif self.repeats == MIN_REPEATS:  # the last call's time is never seen, so a mean call stands for it
+            self.rollout_ns += (now_ns - self.repeats_began_ns) * MIN_REPEATS // (MIN_REPEATS - 1)
+        self.repeated_at_ns = now_ns
+
+    def is_in_rollout(self, now_ns: int) -> bool:
+        if self.repeats < MIN_REPEATS:
+            return False
+        usual_gap_ns = (self.repeated_at_ns - self.repeats_began_ns) // (self.repeats - 1)
+        return self.phase != OTHER or now_ns - self.totals_ns[OWN] - self.repeated_at_ns < 3 * usual_gap_ns
 
     def switch(self, phase: int, now_ns: int) -> int:
         """Returns the phase that was running."""

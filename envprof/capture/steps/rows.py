@@ -9,9 +9,9 @@ from operator import sub
 from typing import NamedTuple
 
 from envprof.capture.steps.counters import Counters
-from envprof.capture.steps.phases import DATA, OPTIMIZER, OWN, ThreadClock, current
+from envprof.capture.steps.phases import DATA, MIN_REPEATS, OPTIMIZER, OWN, ThreadClock, current
 from envprof.originals import perf_counter_ns, process_time_ns, thread_time_ns
-from envprof.store import steps
+from envprof.store import activity, steps
 
 
 class ClockReading(NamedTuple):
@@ -25,6 +25,7 @@ class ClockReading(NamedTuple):
     process_cpu_ns: int
     gc_ns: int
     compile_ns: int
+    rollout_ns: int = 0
 
 
 class RowBuilder:
@@ -45,12 +46,15 @@ class RowBuilder:
         self.flags = 0  # of the step in progress
         self.thread: ThreadClock | None = None  # the thread that steps
         self.moved = False  # set whenever `step` changes; the reader clears it
+        self.serves = False  # a step is then one call of the model, and not the time since the last
         self.started_ns = started_ns
+        self._idle_ns = self._idle_before_ns = 0  # in the step in progress, and before step 0
         self._on_numbering = on_numbering
         self._clock = clock
         self._origin: ClockReading | None = None
         self.began: ClockReading | None = None  # the step in progress
         self._thread_starts: dict[ThreadClock, ClockReading] = {}
+        self.trains = False
         self._no_grad_history: collections.deque[int] = collections.deque(maxlen=9)
 
     def read_clocks(self) -> ClockReading:
@@ -59,7 +63,8 @@ class RowBuilder:
         totals_ns[thread.phase] += now_ns - thread.since_ns
         cpu_ns, all_cpu_ns, calls = thread_time_ns(), process_time_ns(), thread.no_grad_calls
         fields = (now_ns, thread, totals_ns, calls, cpu_ns, all_cpu_ns, counters.gc_ns, counters.compile_ns)
-        return tuple.__new__(ClockReading, fields)  # the constructor is one more Python function
+        # The constructor would be one more Python function.
+        return tuple.__new__(ClockReading, (*fields, thread.rollout_ns))
 
     def take_work(self) -> bool:
         worked, current.thread.worked = current.thread.worked, False
@@ -77,6 +82,7 @@ class RowBuilder:
     def begin(self) -> None:
         """The job's first activity begins step 0."""
         self._origin = self.read_clocks()
+        self._idle_before_ns += self._idle_ns
         self._begin_at(self._origin, 0)
 
     def restart(self, *, from_origin: bool) -> None:
@@ -103,26 +109,50 @@ class RowBuilder:
         index, start = self.step, self.began
         if index == 0:
             self._on_numbering(self.numbering, source)
-        self.rows.append(self._row(index, start, reading, self.flags))
+        self.rows.append(self._row(index, start, reading, self.flags, source))
         self._begin_at(reading, index + 1)
 
     def add_past_step(self, index: int, end: ClockReading) -> None:
         """For a step on the fast path, where the wrappers have already moved `step` on."""
         assert self.began
-        self.rows.append(self._row(index, self.began, end, 0))
+        self.rows.append(self._row(index, self.began, end, 0, "optimizer"))
         self.began = end
+
+    def add_idle(self, idle_ns: int) -> None:
+        self._idle_ns += idle_ns
+        self.flags |= steps.IDLE
+
+    def outside_steps(self, elapsed_ns: int, imported_ns: int) -> activity.OutsideSteps:
+        """For the end of the process, which was `elapsed_ns` after its start."""
+        found = activity.OutsideSteps(imported_ns=imported_ns, idle_before_ns=self._idle_before_ns)
+        if self._origin:
+            found.own_before_ns = self._origin.totals_ns[OWN]
+        if self.step is None or self.began is None:
+            found.idle_before_ns += self._idle_ns
+        else:
+            end = self.read_clocks()
+            row = steps.unpack_row(self._row(self.step, self.began, end, self.flags, "exit"))
+            since_ns = self.started_ns + elapsed_ns - self.began.time_ns
+            found.unfinished_step = row | {"duration_ns": max(min(row["duration_ns"], since_ns), 0)}
+        return found
 
     def take(self) -> bytes:
         """Removes and returns the rows of all the steps that have ended."""
         self.catch_up()
         return b"".join([self.rows.popleft() for _ in range(len(self.rows))])
 
-    def _evaluation_flag(self, no_grad_calls: int) -> int:
-        """Called once for each step, in order. A teacher model in every step is no evaluation."""
+    def _has_unusual_calls(self, no_grad_calls: int) -> bool:
+        """Called once for each step, in order. A teacher or a rollout in every step is not unusual."""
         history = self._no_grad_history
-        unusual = no_grad_calls > 0 and len(history) > 0 and no_grad_calls > statistics.median_low(history)
+        usual = statistics.median_low(history) if no_grad_calls and history else no_grad_calls
         history.append(no_grad_calls)
-        return steps.EVALUATION if unusual else 0
+        return no_grad_calls > (2 * usual if usual >= MIN_REPEATS else usual)
+
+    def _ends_without_gradients(self, no_grad_calls: int, backward_ns: int) -> bool:
+        """For updates written by hand, where each call of the model is a step, in evaluation too."""
+        if no_grad_calls and not backward_ns:
+            return True
+        return self._has_unusual_calls(no_grad_calls)
 
     def _begin_at(self, reading: ClockReading, index: int) -> None:
         if self.began and self.began.thread is not reading.thread and self.step is not None:
@@ -132,23 +162,35 @@ class RowBuilder:
         self.began = reading
         self.thread = reading.thread
         self.step = index
-        self.flags = 0 if index else steps.FIRST
+        self.flags, self._idle_ns = 0 if index else steps.FIRST, 0
         self.moved = True
 
-    def _row(self, index: int, start: ClockReading, end: ClockReading, flags: int) -> bytes:
+    def _row(self, index: int, start: ClockReading, end: ClockReading, flags: int, source: str) -> bytes:
         # Phases are those of the thread that ended the step, since that thread last began one.
         own_start = start if start.thread is end.thread else self._thread_starts.get(end.thread)
-        own_start = own_start or start._replace(totals_ns=[0] * (OWN + 1), no_grad_calls=0, thread_cpu_ns=0)
+        own_start = own_start or start._replace(
+            totals_ns=[0] * (OWN + 1), no_grad_calls=0, thread_cpu_ns=0, rollout_ns=0
+        )
         _, data_ns, forward_ns, backward_ns, optimizer_ns, own_ns = map(
             sub, end.totals_ns, own_start.totals_ns
         )
         duration_ns = max(end.time_ns - start.time_ns - own_ns, 0)
         phases_ns = [data_ns, forward_ns, backward_ns, optimizer_ns]
-        if (total_ns := data_ns + forward_ns + backward_ns + optimizer_ns) > duration_ns:
+        call_ns = forward_ns if source == "forward" else 0
+        if call_ns and self.serves:
+            start = start._replace(time_ns=end.time_ns - call_ns)
+            duration_ns, phases_ns = call_ns, [0, call_ns, 0, 0]
+        if (total_ns := sum(phases_ns)) > duration_ns:
             # Threads that take turns to end steps overlap.
             phases_ns = [phase_ns * duration_ns // total_ns for phase_ns in phases_ns]
         flags |= 0 if index else steps.FIRST
-        flags |= self._evaluation_flag(end.no_grad_calls - own_start.no_grad_calls)
+        no_grad_calls = end.no_grad_calls - own_start.no_grad_calls
+        self.trains |= backward_ns > 0 or source == "optimizer"
+        if source == "forward":
+            is_evaluation = self._ends_without_gradients(no_grad_calls, backward_ns)
+        else:
+            is_evaluation = self._has_unusual_calls(no_grad_calls)
+        flags |= steps.EVALUATION if is_evaluation and self.trains else 0
         counters = self.counters
         return steps.pack_row(
             self.numbering,
@@ -166,4 +208,8 @@ class RowBuilder:
             counters.rss_bytes,
             counters.device_allocated_bytes,
             counters.device_reserved_bytes,
+            no_grad_calls,
+            end.rollout_ns - own_start.rollout_ns,
+            self._idle_ns if flags & steps.IDLE else 0,
+            call_ns,
         )

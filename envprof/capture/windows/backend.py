@@ -27,6 +27,8 @@ class Backend(abc.ABC):
 
     capacity_events: int  # how many a window may hold before it is cut
     bytes_per_event: int  # about what one takes in the trace
+    can_trace = False  # it can record shapes in one window, and carry the ranges of lines and modules
+    with_shapes = False  # for the next window, whatever the options say
     survives_fork = False  # the open window can stay open while its thread forks
 
     @abc.abstractmethod

@@ -14,10 +14,14 @@ from envprof.capture.windows.backend import Backend, Capture
 from envprof.capture.windows.plan import WHOLE_PROCESS, WindowRequest
 from envprof.isolation import Unpatched
 from envprof.messages import Message
+from envprof.store.steps import PROBED, RECORDED
 
 STARTUP_EVENTS = 50_000
+TRACED_EVENTS = 40_000
 # Nothing can stop a backward pass, so one that would overfill the window this far is left out of it.
 _BACKWARD_OVERFILL = 1.5
+_MAX_TRACED_OPENINGS = 2  # it goes on once after an early interruption, as by a fork
+_ROOM_TO_TRACE_BYTES = 100 * 2**20
 
 
 @dataclass
@@ -38,6 +42,10 @@ class Segment:
     orphaned: bool = False
     unwanted: bool = False
     awaited: bool = False
+
+    @property
+    def step_flags(self) -> int:
+        return RECORDED | (PROBED if self.wanted.kind == "traced" else 0)
 
 
 class Host(Protocol):
@@ -87,11 +95,16 @@ class Windows:
         self.paused = False  # another recording of ours has the profiler
         self._holders: dict[int, object] = {}  # by thread: the frame under which a C++ range is still open
         self._unsaved: Segment | None = None
+        self._traced_openings = 0  # of the traced window that is wanted
         self._names: collections.Counter[str] = collections.Counter()
 
     @property
     def off(self) -> bool:
         return self._off
+
+    @property
+    def can_trace(self) -> bool:
+        return self._backend.can_trace
 
     @property
     def idle(self) -> bool:
@@ -116,7 +129,7 @@ class Windows:
         segment, me = self.segment, self._host.thread()
         follows = step is not None and self._step == step - 1 and numbering == self._numbering
         if wanted != self._wanted or numbering != self._numbering:
-            self._missed_start = False
+            self._missed_start, self._traced_openings = False, 0
         self._wanted, self._step, self._numbering, self._held = wanted, step, numbering, False
         self._wanted_on = self._host.main_thread if wanted and wanted.kind == "startup" else me
         if segment and segment.thread == me and not segment.orphaned:
@@ -135,6 +148,14 @@ class Windows:
                 self._backend.begin_step(None)
                 segment.close_requested = True
         self.poll(at_boundary=True)
+
+    def want(self, wanted: WindowRequest | None) -> None:
+        """Opens a window on this thread in the middle of a step, or with None closes it."""
+        self._wanted, self._wanted_on, self._held = wanted, self._host.thread(), False
+        self._traced_openings = _MAX_TRACED_OPENINGS - 1
+        if self.segment:
+            self.segment.close_requested = True
+        self.poll()
 
     def poll(self, *, at_boundary: bool = False) -> None:
         """Closes and opens what is due and safe on this thread."""
@@ -165,7 +186,9 @@ class Windows:
         segment = self.segment
         if segment and segment.thread == self._host.thread() and not segment.orphaned:
             expected = self._backend.events() + self._backend.events_in_backward()
-            if expected > max(segment.capacity_events, self._backend.capacity_events) * _BACKWARD_OVERFILL:
+            is_traced = segment.wanted.kind == "traced"
+            capacity = max(segment.capacity_events, 0 if is_traced else self._backend.capacity_events)
+            if expected > capacity * _BACKWARD_OVERFILL:
                 segment.full = segment.close_requested = self._held = True
                 self.poll()
 
@@ -186,7 +209,7 @@ class Windows:
     def shut(self, *, job_ends: bool) -> None:
         """Ends all windows. It closes this thread's window, or asks another thread to close its own."""
         self._off = True
-        if job_ends and self._wanted and self._wanted.kind != "scheduled":
+        if job_ends and self._wanted and not self._wanted.is_of_steps:
             self._wanted = None  # it has seen all that it was meant to
         self.release()
         self.interrupt()
@@ -234,7 +257,7 @@ class Windows:
                 self._backend.discard(orphaned=segment.orphaned)
 
     def _continues(self, segment: Segment) -> bool:
-        same_steps = segment.numbering == self._numbering or segment.wanted.kind != "scheduled"
+        same_steps = segment.numbering == self._numbering or not segment.wanted.is_of_steps
         return segment.wanted == self._wanted and segment.thread == self._wanted_on and same_steps
 
     def _due(self) -> bool:
@@ -242,24 +265,35 @@ class Windows:
             return False
         if self._wanted.kind == "startup" and self._startup_room <= 0:
             return False
+        if self._wanted.kind == "traced" and (
+            self._traced_openings >= _MAX_TRACED_OPENINGS or self._lacks_room_to_trace()
+        ):
+            return False
         return self.segment is None or self.segment.thread != self._wanted_on
+
+    def _lacks_room_to_trace(self) -> bool:
+        """The windows that were asked for come first."""
+        return self._room_bytes < _ROOM_TO_TRACE_BYTES
 
     def _open(self, *, at_boundary: bool) -> None:
         wanted, host = self._wanted, self._host
         assert wanted
         if obstacle := self._obstacle():
             self._missed_start = True
-            if wanted.kind != "startup":
+            if wanted.kind not in ("startup", "traced"):
                 host.note(Message("window-gap", f"part of the schedule is not recorded: {obstacle}."))
             return
         if host.job_profiler_active():
             self.give_way()
             return
         backend = self._backend
+        backend.with_shapes = wanted.kind == "traced"
         backend.start()  # it may choose another profiler, with other sizes
         capacity = min(backend.capacity_events, self._room_bytes // backend.bytes_per_event + 1)
         if wanted.kind == "startup":
             capacity = min(capacity, self._startup_room)
+        elif wanted.kind == "traced":
+            capacity, self._traced_openings = min(capacity, TRACED_EVENTS), self._traced_openings + 1
         number = self._names[wanted.name] + 1
         name = wanted.name if number == 1 else f"{wanted.name}.{number}"
         whole = at_boundary and not self._missed_start
@@ -303,6 +337,8 @@ class Windows:
         finally:
             self._backend.stop()
         self._unsaved = segment
+        if segment.full or segment.steps:
+            self._traced_openings = _MAX_TRACED_OPENINGS
         # Only the whole process is recorded in one chunk after another; a step that overflows is cut.
         self._held |= segment.full and segment.wanted.kind == "scheduled" and not at_boundary
         self._save(segment)
@@ -319,11 +355,13 @@ class Windows:
             )
         if capture.truncated:
             segment.complete, segment.steps = False, []
-        if (capture.trace or capture.files) and (capture.events or segment.steps):
+        is_saved = (capture.trace or capture.files) and (capture.events or segment.steps)
+        self._names[segment.wanted.name] += bool(is_saved or segment.wanted.kind == "traced")
+        if is_saved:
             self._room_bytes -= capture.size_bytes
-            self._names[segment.wanted.name] += 1
             self._host.save(segment, capture)
-        self._report_cut(segment, capture)
+        if segment.wanted.kind != "traced":
+            self._report_cut(segment, capture)
 
     def _wait_for_native_range(self, segment: Segment) -> None:
         if holder := self._host.native_range_holder():

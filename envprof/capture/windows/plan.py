@@ -15,11 +15,16 @@ class WindowRequest(NamedTuple):
     name: str
     kind: WindowKind
 
+    @property
+    def is_of_steps(self) -> bool:
+        return self.kind in ("scheduled", "traced")
+
 
 class _Extra(NamedTuple):
     name: str
     first_step: int
     steps: int
+    kind: WindowKind
 
 
 STARTUP = WindowRequest("startup", "startup")
@@ -52,13 +57,23 @@ class Plan:
         """Whether `window_for` gave None last time and would again, so that it need not be called."""
         return not (self._wanted_last or self.extras or not step or step - offset < self._schedule_ends)
 
-    def add(self, name: str, first_step: int, steps: int) -> None:
+    def add(self, name: str, first_step: int, steps: int, kind: WindowKind = "scheduled") -> None:
         """Adds a window that overrides the schedule, and opens late if its step has passed.
 
         Any thread may call it.
         """
-        self.extras.append(_Extra(name, first_step, steps))
+        self.extras.append(_Extra(name, first_step, steps, kind))
         self.on_add()
+
+    def first_gap(self, earliest: int, steps: int) -> int | None:
+        """Where a window of `steps` fits between the schedule's. A user's own schedule cannot be asked."""
+        if not isinstance(self._schedule, Cycles):
+            return None
+        for first in range(earliest, earliest + NEAR_STEPS):
+            around = range(max(first - 1 - self._offset, 0), first + steps + 1 - self._offset)
+            if all(self._schedule(step) is Action.NONE for step in around):
+                return first
+        return None
 
     def window_for(self, step: int | None, offset: int = 0) -> WindowRequest | None:
         """Called once a step, in order. None is the time before step 0; the schedule starts at `offset`."""
@@ -106,12 +121,12 @@ class Plan:
         return wanted
 
     def _extra_for(self, step: int | None) -> WindowRequest | None:
-        if not step:  # the numbers that were asked for no longer mean anything
+        if not step or step < self._step:  # the numbers that were asked for no longer mean anything
             self.extras.clear()
             self._extra = None
         elif self._extra is None or step >= self._extra_ends:
             self._extra = None
             if due := next((extra for extra in self.extras.copy() if extra.first_step <= step), None):
                 self.extras.remove(due)
-                self._extra, self._extra_ends = WindowRequest(due.name, "scheduled"), step + due.steps
+                self._extra, self._extra_ends = WindowRequest(due.name, due.kind), step + due.steps
         return self._extra

@@ -8,17 +8,26 @@ from typing import Any
 
 from envprof import units
 from envprof.report.findings import place
+from envprof.report.overview import WALL_NAMES
 from envprof.report.tables import Cell, Column, Table
 from envprof.summary.comparison import Comparison, Side
 
 DEFAULT_ROWS = 15
-TITLES = {"gate": "Gate", "cause": "Cause", "ops": "Operators", "step": "Mean step", "memory": "Memory"}
+TITLES = {
+    "gate": "Gate",
+    "cause": "Cause",
+    "ops": "Operators",
+    "step": "Mean step",
+    "total": "Whole run",
+    "rate": "Throughput",
+    "memory": "Memory",
+}
 REMARKS = {
     "phases": "Times leave out the wait for a core. The last column also allows for the machine's speed.",
     "operators": "Their own time, on the device if there is one.",
 }
 _SPENT = {"waiting": "waiting", "running": "computing", None: "time"}
-_NOTABLE_MEMORY = 0.05
+_NOTABLE_MEMORY = _NOTABLE_PART = 0.05
 _MAX_OPERATORS_NAMED = 3
 _UNEXPLAINED = 0.03
 
@@ -32,7 +41,9 @@ def headline(found: Comparison) -> str:
     if change is None:
         return f"{verdict}: no step time to compare"
     interval = f"{change.confidence:.0%} interval {signed(change.low)} to {signed(change.high)}"
-    return f"{verdict}: step time {signed(change.estimate)} ({interval})"
+    what = "time per sample" if found.per_sample else "step time"
+    what += " with evaluation" * bool(found.base.evaluation_step_us or found.new.evaluation_step_us)
+    return f"{verdict}: {what} {signed(change.estimate)} ({interval})"
 
 
 def facts(found: Comparison) -> list[tuple[str, str]]:
@@ -42,6 +53,8 @@ def facts(found: Comparison) -> list[tuple[str, str]]:
         ("cause", _cause(found)),
         ("ops", _operators(found)),
         ("step", _step(found)),
+        ("total", _totals(found)),
+        ("rate", _rates(found)),
         ("memory", _memory(found)),
     )
     return [(title, text) for title, text in every if text]
@@ -90,11 +103,38 @@ def _kind(kind: str) -> str:
 def _step(found: Comparison) -> str:
     if found.change is None or found.measured_change is None:
         return ""
-    times = f"{units.duration(found.base.mean_step_us)} -> {units.duration(found.new.mean_step_us)}"
-    text = f"{times} as measured ({signed(found.measured_change)})"
+    times = " -> ".join(
+        units.duration(side.mean_step_us)
+        + f" + {units.duration(side.evaluation_step_us)} evaluation" * bool(side.evaluation_step_us)
+        for side in (found.base, found.new)
+    )
+    text = f"{times} as measured ({signed(found.measured_change)}{' per sample' * found.per_sample})"
     if abs(found.measured_change - found.change.estimate) > _UNEXPLAINED:
         text += "; the estimate leaves out what the machine's speed and load explain"
     return text
+
+
+def _totals(found: Comparison) -> str:
+    base, new = found.base, found.new
+    if not base.total_us or not new.total_us:
+        return ""
+    text = f"{units.duration(base.total_us)} -> {units.duration(new.total_us)}"
+    if base.wall_us and new.wall_us:
+        gaps_us = {name: abs(new.wall_us.get(name, 0) - us) for name, us in base.wall_us.items()}
+        if gaps_us[part := max(gaps_us, key=gaps_us.__getitem__)] > _NOTABLE_PART * base.total_us:
+            times = (units.duration(side.get(part)) for side in (base.wall_us, new.wall_us))
+            text += f" ({WALL_NAMES.get(part, part)} {' -> '.join(times)})"
+    return text
+
+
+def _rates(found: Comparison) -> str:
+    pairs = {
+        unit: [getattr(side, f"{unit}_per_s") for side in (found.base, found.new)]
+        for unit in ("samples", "tokens")
+    }
+    return ", ".join(
+        f"{' -> '.join(map(units.rate, pair))} {unit}/s" for unit, pair in pairs.items() if all(pair)
+    )
 
 
 def _memory(found: Comparison) -> str:

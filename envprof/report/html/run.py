@@ -19,7 +19,13 @@ MAX_BYTES = 2_900_000
 _DEFAULT_ROWS = 300
 _MAX_WINDOWS = 20
 _MAX_DEVICES = 16
-_IN_FIGURES = ("step", "time", "memory", "device")  # the overview's facts that the page shows another way
+_IN_FIGURES = (
+    "wall",
+    "step",
+    "time",
+    "memory",
+    "device",
+)  # the overview's facts that the page shows another way
 
 _Bar = list[tuple[str, float, float]]  # name, share before it, share
 
@@ -30,6 +36,7 @@ class _ProcessView:
     prefix: str  # of its sections' anchors
     figures: list[tuple[str, str]]
     facts: list[tuple[str, str]]
+    wall: _Bar
     phases: _Bar
     step_plots: list[plots.Plot]
     memory_plots: list[plots.Plot]
@@ -73,6 +80,7 @@ def _view(summary: Summary, process: Process, prefix: str, its_tables: list[Tabl
         prefix=prefix,
         figures=_figures(process),
         facts=[(title, text) for title, text in outline.facts(process) if title not in _IN_FIGURES],
+        wall=_bar(overview.wall_shares(process)),
         phases=_bar(outline.phase_shares(process)),
         step_plots=plots.step_plots(charts.steps, _stalled_steps(summary, process)) if charts.steps else [],
         memory_plots=[*plots.memory_plots(charts.steps), *map(plots.tensor_memory_plot, tensors)],

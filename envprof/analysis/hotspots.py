@@ -1,0 +1,178 @@
+"""The costliest lines and module classes of the whole loop, from traced steps, probes and samples."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from envprof.analysis import evaluation, lines, sources
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.rows import ALL_PHASES, total
+from envprof.analysis.stacks import Chain, Stacks, added, location
+from envprof.analysis.steps import count
+from envprof.analysis.traced_steps import TracedSteps, steady_ns
+from envprof.analysis.work.model import LineCost
+from envprof.store.samples import Frame, StackTime
+from envprof.summary.activity import LineShare
+from envprof.summary.work import Hotspot, ModuleClass
+
+MAX_LINES = 40
+_MAX_CLASSES = 20
+_MIN_SHARE = 0.002
+_MIN_SAMPLES = 2
+_MIN_EXCESS = 0.03  # of a step
+
+
+class LoopLines:
+    """What each line adds to a mean step, with evaluation spread over the steps."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._stacks = evidence, evidence.derived(Stacks)
+        self.traced: dict[Frame, LineCost] = {}
+        self.chains: dict[Frame, Chain] = {}
+        self.by_phase_ns: dict[Frame, Counter[str]] = defaultdict(Counter)
+        self.evaluation_shares: dict[Frame, float] = {}
+        self.step_ns = 0.0
+        self.weight = 1.0  # of the traced lines
+        if len(evidence.rows):
+            self._add_steps()
+            self._add_evaluation()
+        elif not len(evidence.files.steps.rows):
+            times = self._stacks.samples.times
+            self.step_ns = sum(time.time_ns for time in times)
+            self._add(self._sampled(times), "other")
+
+    def share(self, line: Frame) -> float:
+        return min(sum(self.by_phase_ns.get(line, {}).values()) / max(self.step_ns, 1), 1)
+
+    def ranked(self) -> list[Frame]:
+        return sorted(self.by_phase_ns, key=self.share, reverse=True)
+
+    def phase(self, line: Frame) -> str:
+        return self.traced[line].phase if line in self.traced else self.by_phase_ns[line].most_common(1)[0][0]
+
+    def _add(self, weights: Mapping[Frame, float], phase: str, whole_ns: float | None = None) -> None:
+        scale = 1 if whole_ns is None else whole_ns / max(sum(weights.values()), 1e-9)
+        for line, weight in weights.items():
+            self.by_phase_ns[line][phase] += weight * scale  # type: ignore[assignment]
+
+    def _sampled(self, times: Iterable[StackTime]) -> dict[Frame, float]:
+        chains = [(self._stacks.deepest_chain(time.stack), time.time_ns) for time in times]
+        self.chains = {chain[-1]: chain for chain, _ in chains if chain} | self.chains
+        return added((chain[-1], time_ns) for chain, time_ns in chains if chain)
+
+    def _add_steps(self) -> None:
+        evidence, rows = self._evidence, self._evidence.rows
+        self.step_ns = total(rows) / count(rows)
+        work = evidence.work if evidence.has("work") else None
+        seen_ns: Counter[str] = Counter()
+        if work:
+            self.traced, self.weight = work.lines, self.step_ns / work.step_ns  # they differ between segments
+            for line, cost in work.lines.items():
+                self.chains[line] = cost.chain
+                self._add({line: work.line_ns(cost) * self.weight}, cost.phase)
+                seen_ns.update(
+                    {phase: int(time_ns * self.weight) for phase, time_ns in cost.by_phase_ns.items()}
+                )
+        usual_ns = steady_ns(rows)
+        for phase in ALL_PHASES:
+            mean_ns = total(rows, phase) / count(rows)
+            if not seen_ns[phase] and not (work and work.on_device):
+                self._add_untraced(phase, usual_ns[phase])
+            self._add_unusual(phase, evidence.lost_ns(mean_ns - usual_ns[phase], [phase]))
+
+    def _add_untraced(self, phase: str, usual_ns: float) -> None:
+        evidence = self._evidence
+        found = (
+            lines.explain(evidence, self._stacks, [phase], usual_ns) if phase in ("data", "other") else None
+        )
+        if found and found.probed:
+            self.chains |= {chain[-1]: chain for chain in found.every}
+            weights = added((chain[-1], time_ns) for chain, time_ns in found.every.items())
+        else:
+            weights = self._sampled(self._stacks.during([phase], slow=False))
+        if not evidence.may_await_device([phase]) or (found and found.probed):
+            self._add(weights, phase, evidence.lost_ns(usual_ns, [phase]))
+
+    def _add_unusual(self, phase: str, excess_ns: float) -> None:
+        """What some steps take beyond the usual goes to the lines that have more samples than expected."""
+        times = self._stacks.during([phase])
+        known_ns = {line: spent[phase] for line, spent in self.by_phase_ns.items() if spent[phase]}
+        surplus_ns = {
+            line: max(time_ns / count(self._evidence.rows) - known_ns.get(line, 0), 0)
+            for line, time_ns in self._sampled(times).items()
+        }
+        is_placed = sum(time.samples for time in times) >= _MIN_SAMPLES and any(surplus_ns.values())
+        self._add(
+            surplus_ns if is_placed and excess_ns > _MIN_EXCESS * self.step_ns else known_ns,
+            phase,
+            max(excess_ns, 0),
+        )
+
+    def _add_evaluation(self) -> None:
+        evidence, found = self._evidence, self._evidence.process.evaluation
+        if found is None:
+            return
+        costs = evidence.derived(TracedSteps).evaluation_lines(found.phase_share)
+        shares: dict[Frame, float] = defaultdict(float)
+        for phase, share in found.phase_share.items():
+            weights = {
+                line: cost.by_phase_ns.get(phase, 0) for line, cost in (costs.lines if costs else {}).items()
+            }
+            sampled = self._sampled(time for time in evaluation.samples(self._stacks) if time.phase == phase)
+            # The traced calls miss what an evaluation does once, such as computing a metric at its end.
+            once = {line: time_ns for line, time_ns in sampled.items() if costs and line not in costs.lines}
+            rest = 1 - sum(once.values()) / max(sum(sampled.values()), 1)
+            for part, chosen in ((rest, weights if any(weights.values()) else sampled), (1 - rest, once)):
+                for line, weight in chosen.items():
+                    shares[line] += share * part * weight / max(sum(chosen.values()), 1e-12)
+        self.chains = {
+            line: cost.chain for line, cost in (costs.lines if costs else {}).items()
+        } | self.chains
+        self.evaluation_shares = dict(shares)
+        spread_ns = (found.total_us - found.in_steps_us) * 1000 / evidence.process.steps.count
+        self._add({line: share * spread_ns for line, share in shares.items()}, "evaluation")
+        self.step_ns += spread_ns
+
+
+def add(evidence: Evidence) -> None:
+    process, found = evidence.process, evidence.derived(LoopLines)
+    ranked = [line for line in found.ranked()[:MAX_LINES] if found.share(line) >= _MIN_SHARE]
+    process.hotspots = [_hotspot(evidence, found, line) for line in ranked] or None
+    if process.evaluation:
+        shares = sorted(found.evaluation_shares.items(), key=lambda item: -item[1])[: evaluation.MAX_LINES]
+        process.evaluation.lines = [
+            LineShare(location=location(line), share=round(share, 4))
+            for line, share in shares
+            if share >= _MIN_SHARE
+        ]
+    if evidence.has("work") and (window := evidence.work.window):
+        spent_ns = added(pair for cost in found.traced.values() for pair in cost.by_module_ns.items())
+        process.module_classes = [
+            ModuleClass(
+                kind=kind,
+                calls=window.steps[0].module_calls.get(kind, 0),
+                share=round(min(time_ns * found.weight / found.step_ns, 1), 4),
+            )
+            for kind, time_ns in sorted(spent_ns.items(), key=lambda item: -item[1])[:_MAX_CLASSES]
+        ] or None
+
+
+def _hotspot(evidence: Evidence, found: LoopLines, line: Frame) -> Hotspot:
+    hotspot = Hotspot(
+        location=location(line),
+        source=sources.text(line) if evidence.stores_source else None,
+        share=round(found.share(line), 4),
+        python_us=None,
+        operator_us=None,
+        backward_us=None,
+        device_us=None,
+        phase=found.by_phase_ns[line].most_common(1)[0][0],
+    )
+    if cost := found.traced.get(line):
+        hotspot.python_us, hotspot.operator_us, hotspot.backward_us = (
+            round(max(time_ns, 0) / 1000, 3)
+            for time_ns in (cost.python_ns, cost.operator_ns, cost.backward_ns)
+        )
+        hotspot.device_us = round(cost.device_ns / 1000, 3) if evidence.work.on_device else None
+    return hotspot

@@ -1,0 +1,215 @@
+"""Replays a trace's launches, stream order and waits, so that a change can be tried on it.
+
+The host's own time between runtime calls, and each kernel's duration, are taken from the trace. When a kernel
+starts and when a wait ends are worked out, with the trace's typical latencies. The host is one timeline,
+because autograd's thread runs while the main thread waits for it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from envprof.analysis.rows import Floats
+from envprof.analysis.trace.arrays import find, named, take
+from envprof.analysis.trace.devices import is_communication
+from envprof.analysis.trace.launches import WAIT
+from envprof.analysis.trace.view import TraceView
+from envprof.summary.work import CriticalPath
+from envprof.tracefile.model import MISSING, Ints, Kind, Mask
+
+MAX_ERROR = 0.05
+_SOON_NS = 30_000  # after one event ends, for another to have been waiting for it
+_BLOCKED_NS = 200_000  # a launch that takes this long waits for room in the queue
+
+
+class HostCut(NamedTuple):
+    start_ns: int
+    end_ns: int
+    part: float  # of this stretch of the host's time, which is removed
+
+
+class Replay:
+    """`work` are positions in the view's device work, in the order of their start."""
+
+    def __init__(self, view: TraceView, until_ns: int) -> None:
+        trace = view.trace
+        launched_ns = np.where(
+            view.work.launch == MISSING,
+            trace.start_ns[view.work.rows],
+            take(trace.start_ns, view.work.launch),
+        )
+        work = np.flatnonzero(launched_ns < until_ns)
+        self.work = work[np.argsort(trace.start_ns[view.work.rows[work]], kind="stable")]
+        rows = view.work.rows[self.work]
+        self._start_ns, self._end_ns = trace.start_ns[rows], trace.end_ns[rows]
+        is_kernel = trace.kind[rows] == Kind.KERNEL
+        self._kinds = np.where(
+            is_kernel, np.where(named(trace, rows, is_communication), "communication", "compute"), "copies"
+        )
+        runtime = trace.rows(Kind.RUNTIME)
+        is_wait = named(trace, runtime, WAIT.search)
+        calls = runtime[
+            (is_wait | np.isin(runtime, view.work.launch[self.work])) & (trace.start_ns[runtime] < until_ns)
+        ]
+        calls = calls[np.argsort(trace.start_ns[calls], kind="stable")]
+        self._call_start_ns, self._call_end_ns = trace.start_ns[calls], trace.end_ns[calls]
+        self._launch = find(view.work.launch[self.work], calls)
+        self._link_streams(trace.thread[rows])
+        self._link_waits(named(trace, calls, WAIT.search))
+        host = view.nodes
+        times_ns = np.r_[self._start_ns, self._end_ns, self._call_start_ns, self._call_end_ns]
+        self._first_ns = int(np.r_[times_ns, host.start_ns].min())
+        self._host_end_ns = int(
+            np.r_[self._call_end_ns, self._first_ns, np.minimum(host.end_ns, until_ns)].max()
+        )
+        self.measured_ns = max(int(times_ns.max()), self._host_end_ns) - self._first_ns
+        self.host_scale = 1.0
+        self.length_ns, self._path = self._run(np.ones(len(rows)), ())
+        self.error = self.length_ns / max(self.measured_ns, 1) - 1
+
+    def _link_streams(self, stream: Ints) -> None:
+        """Finds what each piece of work followed on its stream, and what it waited for on another."""
+        order = np.argsort(stream, kind="stable")
+        self._before = np.full(len(order), MISSING)
+        same = np.diff(stream[order]) == 0
+        self._before[order[1:][same]] = order[:-1][same]
+        free_ns, called_ns = take(self._end_ns, self._before), take(self._call_start_ns, self._launch)
+        is_queued = (self._before != MISSING) & (called_ns < free_ns - _SOON_NS)
+        self._gap_ns = _typical((self._start_ns - free_ns)[is_queued])
+        self._latency_ns = _typical(
+            (self._start_ns - called_ns)[(self._launch != MISSING) & (called_ns >= free_ns)]
+        )
+        ready_ns = np.maximum(free_ns + self._gap_ns, called_ns + self._latency_ns)
+        latest = self._ended_before(self._start_ns)
+        waited = (take(self._end_ns, latest) > ready_ns) & (
+            self._start_ns - take(self._end_ns, latest) < _SOON_NS
+        )
+        self._awaited = np.where(waited & (latest < np.arange(len(order))), latest, MISSING)
+        # Work whose launch is not in the trace, and that followed nothing, starts when it did.
+        is_fixed = (
+            (self._launch == MISSING) & (self._start_ns > free_ns + _SOON_NS) & (self._awaited == MISSING)
+        )
+        self._fixed_ns = np.where(is_fixed, self._start_ns, MISSING)
+
+    def _link_waits(self, is_wait: Mask) -> None:
+        """A wait is for the work that ended last before it returned."""
+        latest = self._ended_before(self._call_end_ns)
+        ended_ns = take(self._end_ns, latest)
+        is_blocked = (self._call_end_ns - self._call_start_ns > _BLOCKED_NS) & (
+            self._call_end_ns - ended_ns < _SOON_NS
+        )
+        self._waits_for = np.where(is_wait | is_blocked, latest, MISSING)
+        was_waiting = (self._waits_for != MISSING) & (ended_ns > self._call_start_ns)
+        self._own_ns = self._call_end_ns - np.where(was_waiting, ended_ns, self._call_start_ns)
+
+    def _ended_before(self, moments_ns: Ints) -> Ints:
+        by_end = np.argsort(self._end_ns, kind="stable")
+        return take(by_end, np.searchsorted(self._end_ns[by_end], moments_ns, "right") - 1)
+
+    @property
+    def is_faithful(self) -> bool:
+        return abs(self.error) <= MAX_ERROR and 2 * int((self._launch != MISSING).sum()) > len(self._launch)
+
+    def fit_host(self, usual_ns: float) -> None:
+        """Tracing slows the host. This speeds it up until the replay takes as long as untraced steps do."""
+        low, high, ones = 0.0, 1.0, np.ones(len(self.work))
+        for _ in range(7 if self.length_ns > usual_ns else 0):
+            self.host_scale = (low + high) / 2
+            self.length_ns, self._path = self._run(ones, ())
+            low, high = (low, self.host_scale) if self.length_ns > usual_ns else (self.host_scale, high)
+
+    def speedup(self, kept: Floats, cuts: Sequence[HostCut]) -> float:
+        """`kept` is the part that remains of each piece of the view's device work."""
+        return self.length_ns / max(self._run(kept[self.work], cuts)[0], 1)
+
+    def critical_path(self) -> CriticalPath:
+        spent_ns: Counter[str] = Counter()
+        link = self._path
+        while link:
+            link, kind, time_ns = link
+            spent_ns[kind] += round(time_ns)
+        shares = {
+            kind: round(time_ns / max(spent_ns.total(), 1), 4)
+            for kind, time_ns in spent_ns.most_common()
+            if time_ns
+        }
+        return CriticalPath(error=round(self.error, 4), shares=shares)
+
+    def _host_gaps_ns(self, cuts: Sequence[HostCut]) -> tuple[list[float], list[float]]:
+        """The host's time before each call and after the last, and each call's own."""
+        starts_ns = np.r_[self._call_start_ns, self._host_end_ns] - self._first_ns
+        ends_ns = np.maximum.accumulate(np.r_[0, self._call_end_ns - self._first_ns])
+        gaps_ns, own_ns = np.maximum(starts_ns - ends_ns, 0).astype(float), self._own_ns.astype(float)
+        own_ns = np.minimum(own_ns, np.diff(ends_ns))  # calls on two threads can overlap
+        if cuts:
+            edges_ns = np.array([cut[:2] for cut in sorted(cuts)]) - self._first_ns
+            removed_ns = np.cumsum(np.diff(edges_ns)[:, 0] * [cut.part for cut in sorted(cuts)])
+            so_far_ns = np.c_[np.r_[0, removed_ns[:-1]], removed_ns].ravel()
+            at_starts, at_ends = (
+                np.interp(each, np.maximum.accumulate(edges_ns.ravel()), so_far_ns)
+                for each in (starts_ns, ends_ns)
+            )
+            gaps_ns = np.maximum(gaps_ns - np.maximum(at_starts - at_ends, 0), 0)
+            own_ns *= 1 - np.clip(
+                (at_ends[1:] - at_starts[:-1]) / np.maximum(ends_ns[1:] - starts_ns[:-1], 1), 0, 1
+            )
+        return (gaps_ns * self.host_scale).tolist(), (own_ns * self.host_scale).tolist()
+
+    def _run(self, kept: Floats, cuts: Sequence[HostCut]) -> tuple[float, _Link]:
+        """Each moment carries the chain of what led up to it."""
+        gaps_ns, own_ns = self._host_gaps_ns(cuts)
+        durations_ns = ((self._end_ns - self._start_ns) * kept).tolist()
+        before, awaited, launch, waits_for = (
+            each.tolist() for each in (self._before, self._awaited, self._launch, self._waits_for)
+        )
+        fixed_ns = np.where(self._fixed_ns == MISSING, 0, self._fixed_ns - self._first_ns).tolist()
+        kinds, gap_ns, latency_ns = self._kinds.tolist(), self._gap_ns, self._latency_ns
+        called: list[_Moment] = []
+        ended: list[_Moment] = []
+
+        def run_device(last: int) -> None:
+            for piece in range(len(ended), last + 1):
+                at_ns = delay_ns = float(fixed_ns[piece])
+                link: _Link = None
+                if called and launch[piece] != MISSING:
+                    called_ns, link = called[min(launch[piece], len(called) - 1)]
+                    at_ns, delay_ns = called_ns + latency_ns, latency_ns
+                for earlier in (before[piece], awaited[piece]):
+                    if earlier != MISSING and ended[earlier][0] + gap_ns > at_ns:
+                        at_ns, link, delay_ns = ended[earlier][0] + gap_ns, ended[earlier][1], gap_ns
+                ended.append(
+                    (
+                        at_ns + durations_ns[piece],
+                        ((link, "launch", delay_ns), kinds[piece], durations_ns[piece]),
+                    )
+                )
+
+        now_ns = 0.0
+        link: _Link = None
+        for number, target in enumerate(waits_for):
+            now_ns, link = now_ns + gaps_ns[number], (link, "host", gaps_ns[number])
+            called.append((now_ns, link))
+            if target != MISSING:
+                run_device(target)
+                now_ns, link = max((now_ns, link), ended[target], key=_time)
+            now_ns, link = now_ns + own_ns[number], (link, "host", own_ns[number])
+        run_device(len(durations_ns) - 1)
+        return max([(now_ns + gaps_ns[-1], (link, "host", gaps_ns[-1])), *ended], key=_time)
+
+
+_Link = tuple["_Link", str, float] | None
+_Moment = tuple[float, _Link]
+
+
+def _time(moment: _Moment) -> float:
+    return moment[0]
+
+
+def _typical(delays_ns: Ints) -> float:
+    """The mean of the short ones."""
+    short_ns = delays_ns[(delays_ns >= 0) & (delays_ns < _SOON_NS)]
+    return float(short_ns.mean()) if len(short_ns) else 0.0

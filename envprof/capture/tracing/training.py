@@ -1,0 +1,154 @@
+"""Looks at a traced step's models, autograd graph and optimizers."""
+
+from __future__ import annotations
+
+import collections
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from envprof.capture.compat import autograd_graph, names, objects
+from envprof.capture.runtime import interpreter
+from envprof.originals import perf_counter_ns, threads
+from envprof.store import traced
+from envprof.store.samples import Frame
+
+_MAX_LINES = 20
+_FRAMES_IN_MODEL = 4
+_MAX_LISTED_NODES = 20_000
+_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
+_TRAINERS: dict[str, Any] = {
+    "transformers/trainer.py": "transformers",
+    "lightning/pytorch/trainer/trainer.py": "lightning",
+    "pytorch_lightning/trainer/trainer.py": "lightning",
+}
+_HALF_SUPPORT = {"float16": "_is_mkldnn_fp16_supported", "bfloat16": "_is_mkldnn_bf16_supported"}
+
+
+def settings(model: object) -> traced.Settings:
+    found = traced.Settings(anomaly_detection=torch.is_anomaly_enabled())
+    weights: collections.Counter[Any] = collections.Counter()
+    device = "cpu"
+    for parameter in objects.parameters(model):
+        if not isinstance(parameter, torch.nn.parameter.UninitializedParameter):
+            weights[parameter.dtype] += parameter.numel()
+            device = parameter.device.type
+    found.autocast = device in ("cpu", "cuda", "xpu") and torch.is_autocast_enabled(device)
+    dtype = (
+        torch.get_autocast_dtype(device)
+        if found.autocast
+        else max(weights, key=weights.__getitem__, default=None)
+    )
+    found.dtype = str(dtype).removeprefix("torch.") if dtype else None
+    if device == "cpu" and found.dtype in _HALF_SUPPORT:
+        is_supported = names.find(f"ops.mkldnn.{_HALF_SUPPORT[found.dtype]}")
+        found.slow_dtypes = [] if is_supported and is_supported() else [found.dtype]
+    files = [file.replace("\\", "/") for file, _, _ in interpreter.stack_of(threads.get_ident())]
+    found.trainer = next(
+        (name for ending, name in _TRAINERS.items() for file in files if file.endswith(ending)), None
+    )
+    if found.anomaly_detection:
+        found.stack_ns = min(_stack_ns() for _ in range(3))
+    return found
+
+
+def _stack_ns() -> int:
+    """Its cost grows with the stack's depth. A node is made a few frames below the model's call."""
+    began_ns = perf_counter_ns()
+    frames = traceback.format_stack()
+    frame_ns = (perf_counter_ns() - began_ns) // len(frames)
+    return frame_ns * (sum(interpreter.OWN_FOLDER not in frame for frame in frames) + _FRAMES_IN_MODEL)
+
+
+def held_parameters(optimizer: object) -> list[torch.Tensor]:
+    return [parameter for group in vars(optimizer).get("param_groups", ()) for parameter in group["params"]]
+
+
+def optimizer_use(optimizer: object, chain: tuple[Frame, ...]) -> traced.OptimizerUse:
+    kind, groups = type(optimizer), vars(optimizer).get("param_groups") or [{}]
+    updated = [parameter for parameter in held_parameters(optimizer) if parameter.grad is not None]
+    updated = updated or [parameter for parameter in held_parameters(optimizer) if parameter.requires_grad]
+    is_stock = kind.__module__.startswith("torch.optim.")
+    is_dense = all(p.is_floating_point() and not (p.grad is not None and p.grad.is_sparse) for p in updated)
+    return traced.OptimizerUse(
+        kind=kind.__name__,
+        chain=chain,
+        tensors=len(updated),
+        elements=sum(parameter.numel() for parameter in updated),
+        is_stock=is_stock,
+        fused=bool(groups[0]["fused"]) if "fused" in groups[0] else None,
+        foreach=bool(groups[0]["foreach"]) if "foreach" in groups[0] else None,
+        can_fuse=is_stock and kind.__name__ in _FUSED and is_dense and not groups[0].get("differentiable"),
+        takes_sparse=kind.__name__ in ("SGD", "Adagrad")
+        and not any(group.get("weight_decay") for group in groups),
+    )
+
+
+def unheld_gradients(nodes: list[Any], optimizers: Iterable[object]) -> traced.UnheldGradients | None:
+    """None also if the optimizers hold none of the graph's parameters, as with master weights."""
+    held = {id(parameter) for optimizer in optimizers for parameter in held_parameters(optimizer)}
+    leaves = {node: found for node in nodes if (found := autograd_graph.parameter(node)) is not None}
+    unheld = {
+        node: leaf
+        for node, leaf in leaves.items()
+        if isinstance(leaf, torch.nn.Parameter) and id(leaf) not in held
+    }
+    if not unheld or not held & set(map(id, leaves.values())) or len(nodes) >= autograd_graph.MAX_NODES:
+        return None
+    needless, shared = set(unheld), []
+    for node in sorted((node for node in nodes if node not in leaves), key=autograd_graph.sequence):
+        inputs = [following in needless for following, _ in node.next_functions if following is not None]
+        if inputs and all(inputs):
+            needless.add(node)
+        elif any(inputs):
+            shared.append(node)
+    return traced.UnheldGradients(
+        tensors=len(unheld),
+        elements=sum(leaf.numel() for leaf in unheld.values()),
+        needless_nodes=[autograd_graph.sequence(node) for node in needless - set(unheld)][:_MAX_LISTED_NODES],
+        shared_nodes=list(map(autograd_graph.sequence, shared))[:_MAX_LISTED_NODES],
+    )
+
+
+def tensor_memory(
+    parameters: Iterable[torch.Tensor],
+    optimizers: Iterable[object],
+    nodes: Iterable[Any] = (),
+    line_of_node: Callable[[int], Frame | None] = lambda sequence: None,
+    others: Iterable[torch.Tensor] | None = None,
+) -> traced.TensorMemory:
+    """Activations are what the graph has saved for backward. Each storage counts once, for its first kind."""
+    optimizers = list(optimizers)
+    weights = [
+        *parameters,
+        *(parameter for optimizer in optimizers for parameter in held_parameters(optimizer)),
+    ]
+    states = [state for optimizer in optimizers for state in list(vars(optimizer).get("state", {}).values())]
+    devices = {found[0][0] for found in map(objects.storage, weights) if found}
+    seen: set[object] = set()
+
+    def new_bytes(tensors: Iterable[torch.Tensor | None]) -> int:
+        sizes = dict(filter(None, (objects.storage(tensor) for tensor in tensors if tensor is not None)))
+        new = {
+            key: size
+            for key, size in sizes.items()
+            if key not in seen and (key[0] != "cpu" or devices <= {"cpu"})
+        }
+        seen.update(new)
+        return sum(new.values())
+
+    found = traced.TensorMemory(
+        parameters_bytes=new_bytes(weights),
+        gradients_bytes=new_bytes(weight.grad for weight in weights if weight.is_leaf),
+        optimizer_bytes=new_bytes(tensor for state in states for tensor in objects.tensors_in(state)),
+    )
+    by_line: collections.Counter[Frame | None] = collections.Counter()
+    for node in sorted(nodes, key=autograd_graph.sequence):
+        if size_bytes := new_bytes(autograd_graph.saved_tensors(node)):
+            by_line[line_of_node(autograd_graph.sequence(node))] += size_bytes
+    found.activations_bytes = by_line.total()
+    found.by_line = [(line, size) for line, size in by_line.most_common(_MAX_LINES) if line]
+    found.other_bytes = None if others is None else new_bytes(others)
+    return found

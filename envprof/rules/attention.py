@@ -1,0 +1,27 @@
+"""What fusing attention would gain, for the two rules that advise it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from envprof.analysis.work.calls import Call
+from envprof.analysis.work.model import Change, Gain, Work
+
+_FUSED_EFFICIENCY = 0.4  # of a device's peak
+_KEPT_WITHOUT_ROOF = 0.3
+_KEPT_BESIDE_PRODUCTS = 0.25  # on a CPU, where the softmax still has to be computed
+
+
+def gain_of_fusing(work: Work, calls: Sequence[Call]) -> Gain:
+    """What remains is the products' arithmetic."""
+    every = work.with_backward(calls)
+    covered, cost_ns = work.calls.covers(every), work.cost_ns(every)
+    products = [call for call in work.matrix_calls if covered[call.node]]
+    if not work.on_device:
+        kept_ns = work.cost_ns(products) + _KEPT_BESIDE_PRODUCTS * (cost_ns - work.cost_ns(products))
+    elif products and work.roof and (peak := work.roof.peak(products[0].inputs.dtype)):
+        flops = sum(call.count.flops for call in products if call.count)
+        kept_ns = 1e9 * flops / peak / _FUSED_EFFICIENCY / work.steps
+    else:
+        kept_ns = _KEPT_WITHOUT_ROOF * cost_ns
+    return work.gain(Change(every, max(1 - kept_ns / max(cost_ns, 1), 0), host_part=0.6))

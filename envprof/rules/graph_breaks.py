@@ -1,0 +1,58 @@
+"""`graph-breaks`: torch.compile has cut the model into pieces, with Python and eager operators between."""
+
+from __future__ import annotations
+
+import os
+
+from envprof import units
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.stacks import Stacks
+from envprof.rules import cause
+from envprof.rules.registry import rule
+from envprof.store import traced
+from envprof.summary.findings import Figure, Finding
+
+_REGION_NS = 40_000  # entering a compiled region, and its guards
+_EAGER_SAVED = 0.3
+_MAX_NAMED = 3
+
+
+@rule("graph-breaks", needs={"traced"})
+def find(evidence: Evidence) -> list[Finding]:
+    work, stacks = evidence.work, evidence.derived(Stacks)
+    stored = evidence.files.snapshot(traced.GRAPH_BREAKS, traced.GraphBreaks)
+    regions = work.calls.matching(lambda name: name.startswith("Torch-Compiled Region"))
+    if not stored or not stored.breaks or len(regions) < 2 * work.steps:
+        return []
+    compiled = work.calls.covers(
+        work.calls.matching(lambda name: name.startswith(("CompiledFunction", "## Call CompiledFxGraph")))
+    )
+    updates = {call.node for call in work.optimizer_calls}
+    eager = [
+        call
+        for call in work.calls.computing
+        if not compiled[call.node] and call.module and call.node not in updates
+    ]
+    entries_ns = (len(regions) / work.steps - 1) * _REGION_NS
+    eager_ns = work.cost_ns(work.with_backward(eager)) if compiled.any() else 0
+    # A break that waits for a device, as .item() does, leaves the device idle while the host catches up.
+    gain = work.host_gain(entries_ns + eager_ns, entries_ns + _EAGER_SAVED * eager_ns)
+    breaks = sorted(stored.breaks, key=lambda each: -each.count)
+    chains = [
+        tuple(frame for frame in each.chain if stacks.is_users(frame.file)) or each.chain for each in breaks
+    ]
+    named = "; ".join(
+        f"{os.path.basename(chain[-1].file)}:{chain[-1].line} ({each.reason})"
+        for chain, each in zip(chains[:_MAX_NAMED], breaks, strict=False)
+    )
+    return cause.finding(
+        "graph-breaks",
+        evidence,
+        f"torch.compile breaks the graph at {units.counted(len(breaks), 'place')}, "
+        f"into {round(len(regions) / work.steps):,} pieces a step",
+        gain,
+        f"Move these out of the compiled code: {named}. With fullgraph=True, torch lists what remains",
+        cause.fix("no-graph-breaks", "torch.compile(model, fullgraph=True)"),
+        chains[0],
+        Figure("compiled regions in a step", len(regions) / work.steps, "count"),
+    )

@@ -1,0 +1,58 @@
+"""`pointwise-chains`: runs of pointwise kernels, each of which reads and writes whole tensors."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.trace.arrays import named
+from envprof.rules import cause
+from envprof.rules.registry import rule
+from envprof.summary.findings import Finding
+from envprof.tracefile.model import MISSING
+
+_POINTWISE = re.compile(r"elementwise_kernel")
+_MIN_LENGTH = 3
+
+
+@rule("pointwise-chains", needs={"work"})
+def find(evidence: Evidence) -> list[Finding]:
+    work = evidence.work
+    if not (replay := work.replay):
+        return []
+    view = work.calls.view
+    order = replay.work[
+        np.argsort(view.trace.thread[view.work.rows[replay.work]], kind="stable")
+    ]  # by stream
+    is_pointwise = named(view.trace, view.work.rows[order], _POINTWISE.search)
+    is_pointwise &= ~np.isin(work.calls.top_of_work[order], [call.node for call in work.optimizer_calls])
+    run = np.cumsum(~is_pointwise)
+    lengths = np.bincount(run, is_pointwise)[run] * is_pointwise
+    chained = order[lengths >= _MIN_LENGTH]
+    if not len(chained):
+        return []
+    # One kernel remains, and moves about as much as two of them did.
+    kept = np.ones(len(view.work.rows))
+    kept[chained] = 1.5 / lengths[lengths >= _MIN_LENGTH]
+    nodes = np.unique(work.calls.top_of_work[chained])
+    calls = work.calls.listed(nodes[nodes != MISSING])
+    chains = len(np.unique(run[lengths >= _MIN_LENGTH]))
+    change = cause.in_trainers_terms(
+        evidence, "torch.compile(model)", transformers="TrainingArguments(torch_compile=True)"
+    )
+    return cause.finding(
+        "pointwise-chains",
+        evidence,
+        f"{round(len(chained) / work.steps):,} pointwise kernels run in "
+        f"{round(chains / work.steps):,} chains that could be fused",
+        work.device_gain(
+            kept,
+            work.host_cuts(calls, 0.6),
+            float(view.trace.duration_ns(view.work.rows[chained]).sum()) / work.steps,
+        ),
+        f"Use {change}",
+        cause.fix("compile", change),
+        cause.costliest_chain(work, calls),
+    )

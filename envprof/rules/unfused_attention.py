@@ -1,0 +1,62 @@
+"""`unfused-attention`: attention written as a product, a softmax and a product."""
+
+from __future__ import annotations
+
+from envprof.analysis.evidence import Evidence
+from envprof.analysis.work.calls import Call
+from envprof.rules import attention, cause
+from envprof.rules.registry import rule
+from envprof.summary.findings import Figure, Finding
+
+_PRODUCTS = ("matmul", "bmm", "baddbmm", "einsum")
+_REACH = 8  # calls on either side of the softmax
+
+
+@rule("unfused-attention", needs={"work"}, supersedes=cause.explains("pointwise-chains"))
+def find(evidence: Evidence) -> list[Finding]:
+    work = evidence.work
+    if not work.calls.named("softmax", "_softmax"):
+        return []
+    order, blamed, softmaxes = work.calls.computing, list[Call](), []
+    for position, call in enumerate(order):
+        if call.base_name not in ("softmax", "_softmax") or 0 < len(call.inputs.shape(0)) < 3:
+            continue
+        before, after = (
+            order[max(position - _REACH, 0) : position][::-1],
+            order[position + 1 : position + _REACH],
+        )
+        first, last = (
+            next((n for n, near in enumerate(side) if near.base_name in _PRODUCTS), None)
+            for side in (before, after)
+        )
+        if first is None or last is None:
+            continue
+        between = order[position - first - 1 : position + last + 2]
+        # The CPU's fused kernel has no dropout, so it would fall back to these same operators.
+        has_dropout = not work.on_device and any(
+            inner.base_name == "bernoulli" for each in between for inner in each.inside()
+        )
+        if not has_dropout and not any(each.base_name in ("linear", "addmm") for each in between):
+            blamed += between
+            softmaxes.append(call)
+    if not blamed:
+        return []
+    change = "torch.nn.functional.scaled_dot_product_attention(q, k, v)"
+    if softmaxes[0].module == "MultiheadAttention":
+        change = "attention(q, k, v, need_weights=False)"
+    elif (
+        any("transformers/" in frame.file for frame in softmaxes[0].chain)
+        or work.settings.trainer == "transformers"
+    ):
+        change = 'from_pretrained(..., attn_implementation="sdpa")'
+    return cause.finding(
+        "unfused-attention",
+        evidence,
+        f"Attention{cause.in_module(softmaxes)} is a product, a softmax and a product, "
+        f"{cause.per_step(work, len(softmaxes))}",
+        attention.gain_of_fusing(work, blamed),
+        f"Use {change}",
+        cause.fix("fused-attention", change),
+        cause.costliest_chain(work, work.with_backward(blamed)),
+        Figure("scores in a call", softmaxes[0].inputs.elements(0), "count"),
+    )
