@@ -1,9 +1,12 @@
-"""Runs the example jobs, and counts the planted faults that are found and the false alarms.
+"""Runs slow jobs and their repairs, and counts the causes and lines that are found, and the false alarms.
 
-    python benchmarks/findings.py [--busy PROCESSES] [--repeat N] [JOB.py ...]
+    python benchmarks/findings.py [--busy PROCESSES] [--repeat N] [JOB.py or FOLDER ...]
 
-A fault is marked by `# planted: <finding id>` on its line. It is a hit if that is the first finding, at that
-line. A false alarm is any other warning. The exit status is 1 after a miss or a false alarm.
+`# planted: <finding id>` marks the line of a known fault. It is a hit if that is the first finding, at that
+line. `# culprit` marks the lines of a fault from a public report, and causes.json beside those jobs lists the
+findings that name each one's cause. A job that mentions FIXED is also run with --fixed, and both forms print
+their loop's time, which gives the measured gain. A false alarm is a warning about a healthy job, or about
+something other than a planted fault. The exit status is 1 after a false alarm or a planted fault's miss.
 """
 
 import argparse
@@ -16,8 +19,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+ROOT = Path(__file__).resolve().parent.parent
+EXAMPLES = ROOT / "examples"
+REPORTED = ROOT / "benchmarks" / "reported"
 WITHOUT_LINE = ("cpu-contention",)
+CLOSE = 0.25
 # Works and rests at random, which disturbs a job more than a steady load does.
 BUSY = """
 import os, random, time
@@ -31,35 +37,106 @@ while os.getppid() == parent:
 
 
 def planted(job):
-    """The finding's id and its line, or None for a healthy job."""
+    """The finding's id and its line, or None for a job without a planted fault."""
     for number, line in enumerate(job.read_text().splitlines(), 1):
         if found := re.search(r"# planted: ([\w-]+)", line):
             return found[1], None if found[1] in WITHOUT_LINE else number
     return None
 
 
-def findings_of(job):
-    with tempfile.TemporaryDirectory() as folder:
-        environ = {**os.environ, "PROF_OPTIONS": '{"start":true}', "XDG_STATE_HOME": folder}
-        result = subprocess.run(
-            [sys.executable, job], cwd=folder, env=environ, capture_output=True, text=True
-        )
-        if result.returncode or "[internal-error]" in result.stderr:
-            raise RuntimeError(f"{job} failed:\n{result.stderr}")
-        return json.loads(Path(folder, "envprof-runs/latest/summary.json").read_text())["findings"]
+def run(job, folder, *arguments):
+    """The summary, and the last number that the job printed."""
+    environ = {**os.environ, "PROF_OPTIONS": '{"start":true}', "XDG_STATE_HOME": str(folder)}
+    result = subprocess.run(
+        [sys.executable, job, *arguments], cwd=folder, env=environ, capture_output=True, text=True
+    )
+    if result.returncode or re.search(r"\[(internal-error|rule-failed|analysis-failed)\]", result.stderr):
+        raise RuntimeError(f"{job} failed:\n{result.stderr}")
+    printed = re.findall(r"^\d+\.\d+$", result.stdout, re.MULTILINE)
+    return json.loads(Path(folder, "envprof-runs/latest/summary.json").read_text()), float(
+        printed[-1]
+    ) if printed else None
 
 
-def judge(job, findings):
+def warnings(summary):
+    return [found for found in summary["findings"] if found["severity"] != "info"]
+
+
+def judge_planted(job, summary):
     """Whether the planted fault came first at its line (None without one), and the false alarms."""
-    fault = planted(job)
-    alarms = [f for f in findings if f["severity"] != "info" and not (fault and f["id"] == fault[0])]
-    if not fault:
-        return None, alarms
-    if not findings or findings[0]["severity"] == "info":
-        return False, alarms
-    location = findings[0]["location"]
+    fault, found = planted(job), warnings(summary)
+    alarms = [each for each in found if not (fault and each["id"] == fault[0])]
+    if not fault or not found:
+        return fault and False, alarms
+    location = found[0]["location"]
     place = location and (location["file"], location["line"])
-    return (findings[0]["id"], place) == (fault[0], fault[1] and (str(job), fault[1])), alarms
+    return (found[0]["id"], place) == (fault[0], fault[1] and (str(job), fault[1])), alarms
+
+
+def judge_reported(job, summary):
+    """Whether a warning names the cause, and whether a warning or the costliest line is at a culprit."""
+    culprits = {
+        (str(job), n) for n, line in enumerate(job.read_text().splitlines(), 1) if "# culprit" in line
+    }
+    labels = json.loads((REPORTED / "causes.json").read_text())
+    shown = [
+        each["location"] for each in (*warnings(summary), *(summary["processes"][0]["hotspots"] or [])[:1])
+    ]
+    has_line = any(place and (place["file"], place["line"]) in culprits for place in shown)
+    return any(each["id"] in labels.get(job.stem, ()) for each in warnings(summary)), has_line
+
+
+class Score:
+    def __init__(self):
+        self.hits, self.reported, self.errors = [], [], []
+        self.false_alarms = self.alarms_after_repairs = self.runs = self.repairs = 0
+
+    def add(self, job):
+        with tempfile.TemporaryDirectory() as folder:
+            summary, slow_s = run(job, folder)
+            fixed, fixed_s = run(job, folder, "--fixed") if "FIXED" in job.read_text() else (None, None)
+        if "# culprit" in job.read_text():
+            self.reported.append(has := judge_reported(job, summary))
+            verdict = (
+                " and ".join(word for word, found in zip(("cause", "line"), has, strict=True) if found)
+                or "MISS"
+            )
+        else:
+            hit, alarms = judge_planted(job, summary)
+            self.hits += [hit] * (hit is not None)
+            self.false_alarms, self.runs = self.false_alarms + len(alarms), self.runs + 1
+            verdict = "MISS" if hit is False else "FALSE ALARM" if alarms else "hit" if hit else "quiet"
+        gains = f"  measured {slow_s / fixed_s:.2f}x" if slow_s and fixed_s else ""
+        if gains and (predicted := next((each["speedup"] for each in warnings(summary)[:1]), None)):
+            self.errors.append(abs(predicted * fixed_s / slow_s - 1))
+            gains += f", predicted {predicted:.2f}x"
+        print(f"{verdict:16}{job.parent.name}/{job.name}{gains}")
+        show(summary["findings"])
+        if fixed:
+            self.alarms_after_repairs, self.repairs = (
+                self.alarms_after_repairs + bool(warnings(fixed)),
+                self.repairs + 1,
+            )
+            show(warnings(fixed), "AFTER THE REPAIR, ")
+
+    def __str__(self):
+        causes, either = sum(cause for cause, _ in self.reported), sum(map(any, self.reported))
+        return (
+            f"Planted: {sum(self.hits)} of {len(self.hits)} found; "
+            f"{self.false_alarms} false alarms in {self.runs} runs\n"
+            f"Reported: the cause in {causes}, and the line or the cause in {either}, "
+            f"of {len(self.reported)}\n"
+            f"Repairs with a warning: {self.alarms_after_repairs} of {self.repairs}\n"
+            f"Gains predicted within {CLOSE:.0%}: "
+            f"{sum(error <= CLOSE for error in self.errors)} of {len(self.errors)}"
+        )
+
+
+def show(findings, prefix=""):
+    for finding in findings:
+        line = f" (line {finding['location']['line']})" if finding["location"] else ""
+        print(f"{'':18}{prefix}{finding['severity']} {finding['id']}: {finding['message']}{line}")
+    sys.stdout.flush()
 
 
 @contextlib.contextmanager
@@ -73,26 +150,21 @@ def busy_processes(number):
             process.wait()
 
 
+def jobs_in(path):
+    return [job for job in (sorted(path.rglob("*.py")) if path.is_dir() else [path]) if job.stem != "common"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("jobs", nargs="*", type=Path, default=sorted(EXAMPLES.rglob("*.py")))
+    parser.add_argument("jobs", nargs="*", type=Path, default=[EXAMPLES, REPORTED])
     parser.add_argument("--busy", type=int, default=0, metavar="PROCESSES", help="run beside busy processes")
     parser.add_argument("--repeat", type=int, default=1, metavar="N")
-    arguments = parser.parse_args()
-    hits, false_alarms, runs = [], 0, 0
+    arguments, score = parser.parse_args(), Score()
     with busy_processes(arguments.busy):
-        for job in [job.resolve() for job in arguments.jobs] * arguments.repeat:
-            findings = findings_of(job)
-            hit, alarms = judge(job, findings)
-            hits += [hit] * (hit is not None)
-            false_alarms, runs = false_alarms + len(alarms), runs + 1
-            verdict = "MISS" if hit is False else "FALSE ALARM" if alarms else "hit" if hit else "quiet"
-            print(f"{verdict:12}{job.parent.name}/{job.name}", flush=True)
-            for finding in findings:
-                line = f" (line {finding['location']['line']})" if finding["location"] else ""
-                print(f"{'':14}{finding['severity']}: {finding['message']}{line}", flush=True)
-    print(f"{sum(hits)} of {len(hits)} faults found; {false_alarms} false alarms in {runs} runs")
-    return int(not all(hits) or false_alarms > 0)
+        for job in [job.resolve() for path in arguments.jobs for job in jobs_in(path)] * arguments.repeat:
+            score.add(job)
+    print(score)
+    return int(not all(score.hits) or score.false_alarms > 0)
 
 
 if __name__ == "__main__":

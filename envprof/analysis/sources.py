@@ -34,13 +34,17 @@ def text(frame: Frame) -> str | None:
 
 
 def find(files: Iterable[str], pattern: str) -> Frame | None:
-    """The first line whose code matches, in the first file that has one."""
+    """The first line whose code matches, in the first file that has one. A docstring is no code."""
     for file in files:
         for number, line in enumerate(lines_of(file), 1):
             code = line.partition("#")[0]
             if re.search(pattern, code) and not code.lstrip().startswith(("import ", "from ")):
-                functions = [node.name for node in _around(file, number) if isinstance(node, ast.FunctionDef)]
-                return Frame(file, number, functions[-1] if functions else "<module>")
+                around = _around(file, number)
+                if not any(
+                    isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in around
+                ):
+                    functions = [node.name for node in around if isinstance(node, ast.FunctionDef)]
+                    return Frame(file, number, functions[-1] if functions else "<module>")
     return None
 
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from envprof.analysis import sources
 from envprof.analysis.evidence import Evidence
 from envprof.store import samples
 from envprof.store.samples import Frame, StackTime
@@ -82,10 +83,15 @@ class Stacks:
         return {chain[:length] for chain in chains for length in range(1, len(chain) + 1)}
 
     def apart_from_training(self, number: int) -> Chain:
-        """The outer part of the stack, down to the first call that does not lead to training."""
+        """The outer part of an evaluation's stack, down to the call of the function that holds its loop."""
         chain = self[number].chain
-        outer = (n for n in range(1, len(chain)) if chain[:n] not in self._training_calls)
-        return chain[: next((n for n in outer if chain[n].function != "main"), len(chain))]
+        first = next((n for n in range(1, len(chain)) if chain[:n] not in self._training_calls), len(chain))
+        holders = (
+            n
+            for n in range(first, len(chain))
+            if chain[n].function == "forward" or sources.loop_around(chain[n])
+        )
+        return chain[: next(holders, len(chain))]
 
     @functools.cached_property
     def _loop_holders(self) -> set[Chain]:

@@ -14,7 +14,7 @@ _MIN_EVENTS = 10
 
 
 class TracedDevice(NamedTuple):
-    times: Device  # without the wait for a rank that opened its window later
+    times: Device  # without the waits for a rank that opened its window later, or for earlier work
     max_idle_us: float  # recording slows the host, so a trace can show more than this
 
     def share(self, time_us: float, min_share: float) -> float | None:
@@ -36,4 +36,12 @@ def traced_device(process: Process, idle_share: float | None) -> TracedDevice | 
             name: getattr(device, name) - opening_us for name in ("span_us", "busy_us", "communication_us")
         }
         device = replace(device, **spans)
+    if (earlier_us := device.earlier_wait_us) and (causes := device.idle_causes):
+        causes = replace(causes, unknown_us=causes.unknown_us - earlier_us)
+        device = replace(
+            device,
+            span_us=device.span_us - earlier_us,
+            idle_us=device.idle_us - earlier_us,
+            idle_causes=causes,
+        )
     return TracedDevice(device, device.span_us * (1 if idle_share is None else idle_share))

@@ -36,10 +36,20 @@ class TracedSteps:
         usable = [w for w in stored if w.numbering == numbering and w.steps and _NAME.fullmatch(w.name)]
         is_shared = files.serving is not None and files.serving.most_in_flight > 1
         self.windows = [
-            w for w in usable if w.name != traced.EVALUATION and not is_shared and self._has_ended(w)
+            w
+            for w in usable
+            if w.name != traced.EVALUATION and not is_shared and self._has_ended(w) and not self._compiled(w)
         ]
         self.evaluation = next((window for window in usable if window.name == traced.EVALUATION), None)
         self._calls: dict[str, Calls | None] = {}
+
+    def _compiled(self, window: TracedWindow) -> bool:
+        rows = self._evidence.files.steps.rows
+        return bool(
+            (
+                rows["compile_ns"][np.isin(rows["index"], [step.step or 0 for step in window.steps[:2]])] > 0
+            ).any()
+        )
 
     def _has_ended(self, window: TracedWindow) -> bool:
         """A window that began as the job ended saw no step."""

@@ -28,11 +28,11 @@ def find(evidence: Evidence) -> list[Finding]:
         or sum(each.node > frees[0].node for each in allocations) < _MIN_FREES
     ):
         return []
-    steps = {call.step for call in frees}
-    if len(steps) < min(evidence.process.steps.count, 2):
-        return []
     acts = [act for act in work.window.steps[0].acts if act.act == "empty_cache"] if work.window else []
     is_asked = bool(acts) or all(call.top.name == call.name for call in frees)
+    # Choosing a convolution's algorithm frees memory too, but only in a first step.
+    if len({call.step for call in frees}) < (min(evidence.process.steps.count, 2) if is_asked else 2):
+        return []
     change = (
         "no call of torch.cuda.empty_cache() in the loop"
         if is_asked

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from envprof import units
 from envprof.analysis import sources
@@ -10,7 +10,7 @@ from envprof.analysis.evidence import MS, Evidence
 from envprof.analysis.rows import total
 from envprof.analysis.stacks import Chain, Stacks, added, heaviest, tidy
 from envprof.analysis.steps import count
-from envprof.analysis.work.calls import Call
+from envprof.analysis.work.calls import Call, Calls
 from envprof.analysis.work.model import Gain, Work, gain_of
 from envprof.rules import wording
 from envprof.rules.registry import Supersedes
@@ -19,7 +19,8 @@ from envprof.summary.findings import Figure, Finding, Fix, Severity
 
 _MIN_SPEEDUP = 1.1
 _WARNS_FROM, _CRITICAL_FROM = 1.2, 2
-_MIN_SAVED_NS, _MIN_SAVED_IN_TRACE_NS = 150 * MS, 0.2 * MS
+_MIN_SAVED_NS = 150 * MS
+_MIN_TRACE_NS = 0.25 * MS  # of work, on the device if there is one
 _MIN_DEVICE_SHARE = 0.05
 # These say where time goes, but not why.
 SYMPTOMS = ("python-overhead", "costly-line", "small-operators", "large-temporaries", "slowdown")
@@ -39,7 +40,9 @@ def finding(
 ) -> list[Finding]:
     """No finding unless the fix is worth it. Waste on a device that is not the limit only informs."""
     is_run = evidence.has("files")
-    if gain.saved_ns < (_MIN_SAVED_NS if is_run else _MIN_SAVED_IN_TRACE_NS):
+    if is_run and gain.saved_ns < _MIN_SAVED_NS:
+        return []
+    if not is_run and (evidence.work.device_ns or evidence.work.step_ns) < _MIN_TRACE_NS:
         return []
     factor = gain.speedup or 1 / (1 - min(gain.saved_share, 0.99))
     severity: Severity = (
@@ -100,6 +103,13 @@ def costliest_chain(work: Work, calls: Iterable[Call]) -> Chain:
     )
 
 
+def line_of(evidence: Evidence, choose: Callable[[Calls], Iterable[Call]]) -> Chain:
+    """For a rule that does not need the work, but names a line if the trace has one."""
+    if not evidence.has("work") or evidence.work.calls.view.lines is None:
+        return ()
+    return tidy(costliest_chain(evidence.work, choose(evidence.work.calls)))
+
+
 def in_module(calls: Sequence[Call]) -> str:
     return f" in {module}" if calls and (module := calls[0].module) else ""
 
@@ -122,7 +132,8 @@ def loop_gain(evidence: Evidence, blamed_ns: float, saved_ns: float, phases: Seq
 
 
 def per_step(work: Work, number: float) -> str:
-    return f"{round(number / work.steps):,}" + " a step" * (work.window is not None)
+    times = round(number / work.steps)
+    return ("once" if times == 1 else f"{times:,} times") + " a step" * (work.window is not None)
 
 
 def replaces(*ids: str) -> Supersedes:

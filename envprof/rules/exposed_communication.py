@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from envprof import units
 from envprof.analysis.evidence import Evidence
-from envprof.rules import wording
+from envprof.analysis.trace.devices import is_communication
+from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
 
@@ -30,6 +31,7 @@ def find(evidence: Evidence) -> list[Finding]:
             Figure("communication", device.communication_us, "us"),
             Figure("overlapped", device.overlap_us, "us"),
         ],
+        chain=cause.line_of(evidence, lambda calls: calls.launching(is_communication)),
         severity="info" if may_be_skew else None,
     )
     return [wording.traced_finding(evidence, found)]

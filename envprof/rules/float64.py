@@ -9,7 +9,7 @@ from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
 
 _MIN_ELEMENTS = 4096  # a smaller operator costs the same in any dtype
-_SAVED = 0.5
+_SAVED = 0.55
 
 
 @rule("float64", needs={"work"})

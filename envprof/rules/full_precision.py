@@ -61,4 +61,5 @@ def find(evidence: Evidence) -> list[Finding]:
         f"Use {change}",
         cause.fix(fix_id, change, changes_results=True),
         cause.costliest_chain(work, calls),
+        warns_from=1.2 if fix_id == "tf32" else math.inf,  # half precision is a choice that needs care
     )

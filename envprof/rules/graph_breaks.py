@@ -10,9 +10,11 @@ from envprof.analysis.stacks import Stacks
 from envprof.rules import cause
 from envprof.rules.registry import rule
 from envprof.store import traced
+from envprof.store.samples import Frame
 from envprof.summary.findings import Figure, Finding
 
-_REGION_NS = 40_000  # entering a compiled region, and its guards
+_REGION_NS = 60_000  # entering a compiled region, with its guards
+_BACKWARD_REGION_NS = 180_000  # what autograd adds to that
 _EAGER_SAVED = 0.3
 _MAX_NAMED = 3
 
@@ -33,26 +35,29 @@ def find(evidence: Evidence) -> list[Finding]:
         for call in work.calls.computing
         if not compiled[call.node] and call.module and call.node not in updates
     ]
-    entries_ns = (len(regions) / work.steps - 1) * _REGION_NS
+    entries_ns = (len(regions) / work.steps - 1) * (
+        _REGION_NS + _BACKWARD_REGION_NS * bool(len(work.calls.autograd_nodes))
+    )
+    entries_ns = min(entries_ns, 0.75 * work.step_ns)
     eager_ns = work.cost_ns(work.with_backward(eager)) if compiled.any() else 0
     # A break that waits for a device, as .item() does, leaves the device idle while the host catches up.
     gain = work.host_gain(entries_ns + eager_ns, entries_ns + _EAGER_SAVED * eager_ns)
-    breaks = sorted(stored.breaks, key=lambda each: -each.count)
-    chains = [
-        tuple(frame for frame in each.chain if stacks.is_users(frame.file)) or each.chain for each in breaks
-    ]
+    reasons: dict[Frame, str] = {}
+    for each in stored.breaks:
+        users = [frame for frame in each.chain if stacks.is_users(frame.file)]
+        reasons.setdefault((users or each.chain)[-1], each.reason)
     named = "; ".join(
-        f"{os.path.basename(chain[-1].file)}:{chain[-1].line} ({each.reason})"
-        for chain, each in zip(chains[:_MAX_NAMED], breaks, strict=False)
+        f"{os.path.basename(line.file)}:{line.line} ({reason})"
+        for line, reason in list(reasons.items())[:_MAX_NAMED]
     )
     return cause.finding(
         "graph-breaks",
         evidence,
-        f"torch.compile breaks the graph at {units.counted(len(breaks), 'place')}, "
+        f"torch.compile breaks the graph at {units.counted(len(reasons), 'place')}, "
         f"into {round(len(regions) / work.steps):,} pieces a step",
         gain,
         f"Move these out of the compiled code: {named}. With fullgraph=True, torch lists what remains",
         cause.fix("no-graph-breaks", "torch.compile(model, fullgraph=True)"),
-        chains[0],
+        list(reasons)[:1],
         Figure("compiled regions in a step", len(regions) / work.steps, "count"),
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from envprof import units
 from envprof.analysis.evidence import Evidence
-from envprof.rules import wording
+from envprof.analysis.trace.launches import WAIT
+from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
 
@@ -37,6 +38,9 @@ def find(evidence: Evidence) -> list[Finding]:
         advice,
         share,
         [Figure("waits", calls, "count"), Figure("waited", waited_us, "us")],
+        chain=cause.line_of(
+            evidence, lambda calls: [call for call in calls.matching(WAIT.search) if call.is_inside(operator)]
+        ),
         subject=operator,
     )
     return [wording.traced_finding(evidence, found)]

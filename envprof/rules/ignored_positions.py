@@ -20,6 +20,8 @@ def find(evidence: Evidence) -> list[Finding]:
     if not share or share < _MIN_SHARE or not losses or len(losses[0].inputs.shape(0)) < 2:
         return []
     classes, logits = losses[0].inputs.shape(0)[1], losses[0].inputs.elements(0)
+    if logits < 0.8 * classes * evidence.window.values.labels:  # the job selects them already
+        return []
     calls = [
         call
         for call in work.calls.computing

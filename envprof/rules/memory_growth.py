@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from envprof import units
-from envprof.analysis import memory_cause, memory_course
+from envprof.analysis import memory_cause, memory_course, sources
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.memory_cause import Cause
 from envprof.analysis.memory_course import Course
@@ -18,6 +19,12 @@ from envprof.summary.findings import Figure, Finding, Severity
 _MIN_ENTRIES_A_STEP = 0.25
 _KEPT_PARTS = (0.2, 3)  # of the growth; a list far larger than that was there before
 _FAR_RUNS = 10  # results that would fill the memory only in a run this many times as long are no threat
+
+_STORES = {
+    "list": r"\.(append|extend)\(",
+    "dict": r"\]\s*=[^=]|\.(setdefault|update)\(",
+    "sum": r"\+=|\b([\w.]+) = \1 \+|\]\s*=[^=]",
+}
 
 # By cause: what grows, and the advice.
 _CAUSES = {
@@ -84,6 +91,27 @@ def _keeper(evidence: Evidence, course: Course, *, on_host: bool) -> _Keeper | N
     return heaviest(fitting) if fitting else with_graphs[0] if len(set(with_graphs)) == 1 else None
 
 
+def _keeping_line(evidence: Evidence, cause: Cause) -> Chain:
+    """The one traced line outside the model whose text stores something in that kind of holder."""
+    if not evidence.has("traced") or cause.kind not in ("graphs", "tensors"):
+        return ()
+    pattern = "|".join(
+        _STORES.get(holder, _STORES["list"]) for holder in cause.holders or ["sum"] * (cause.kind == "graphs")
+    )
+    found = [
+        cost.chain
+        for line, cost in evidence.work.lines.items()
+        if cost.runs
+        and cost.phase in evidence.step_code_phases
+        and not cost.backward_ns
+        and (cause.holders or cost.operator_ns)
+        if pattern
+        and re.search(pattern, text := sources.text(line) or "")
+        and not re.search(r"\.item\(|float\(", text)
+    ]
+    return tidy(found[0]) if len(found) == 1 else ()
+
+
 def _finding(
     evidence: Evidence, course: Course, left_bytes: int | None, limit: str, *, on_host: bool
 ) -> Finding:
@@ -113,7 +141,7 @@ def _finding(
         advice = "This list grows with every step; keep a summary, or only its newest entries."
     elif cause:
         advice = _CAUSES[cause.kind][1]
-    chain = keeper.chain if keeper and is_kept else ()
+    chain = keeper.chain if keeper and is_kept else _keeping_line(evidence, cause) if cause else ()
     return wording.finding(
         "memory-growth",
         message,

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from envprof import units
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.trace.arrays import named
 from envprof.rules import cause
@@ -46,7 +47,7 @@ def find(evidence: Evidence) -> list[Finding]:
         "pointwise-chains",
         evidence,
         f"{round(len(chained) / work.steps):,} pointwise kernels run in "
-        f"{round(chains / work.steps):,} chains that could be fused",
+        f"{units.counted(round(chains / work.steps), 'chain')} that could be fused",
         work.device_gain(
             kept,
             work.host_cuts(calls, 0.6),

@@ -9,7 +9,7 @@ from envprof.store import snapshots, traced
 from envprof.summary.findings import Finding
 
 
-@rule("recompile-limit", needs={"files"})
+@rule("recompile-limit", needs={"files"}, order=-1)
 def find(evidence: Evidence) -> list[Finding]:
     stored = evidence.files.snapshot(traced.GRAPH_BREAKS, traced.GraphBreaks)
     recompiles = evidence.files.snapshot(snapshots.RECOMPILES, list[snapshots.Recompile]) or []

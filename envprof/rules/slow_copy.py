@@ -6,7 +6,7 @@ import re
 
 from envprof import units
 from envprof.analysis.evidence import Evidence
-from envprof.rules import wording
+from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
 
@@ -32,6 +32,12 @@ def find(evidence: Evidence) -> list[Finding]:
         advice = "Use pin_memory=True and non_blocking=True"
     message = f"Copies between host and device take {units.percent(share)} of the traced time: {worst.name}"
     found = wording.finding(
-        "slow-copy", message, f"{advice}: {wording.gain(share)}.", share, figures, subject=worst.name
+        "slow-copy",
+        message,
+        f"{advice}: {wording.gain(share)}.",
+        share,
+        figures,
+        chain=cause.line_of(evidence, lambda calls: calls.launching(worst.name.__eq__)),
+        subject=worst.name,
     )
     return [wording.traced_finding(evidence, found)]

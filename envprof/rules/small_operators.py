@@ -14,7 +14,8 @@ from envprof.store.samples import Frame
 from envprof.summary.findings import Finding
 
 _MIN_RUNS = 24
-_SMALL_NS = 12_000  # an operator that takes this long is mostly the cost of calling it
+_SMALL_ELEMENTS = 4096  # an operator on this many is mostly the cost of calling it
+_SAVED = 0.95
 _MAX_FINDINGS = 2
 
 
@@ -65,13 +66,15 @@ def _judge(evidence: Evidence, loop: ast.AST, lines: set[Frame]) -> list[Finding
         or any(cost.phase in ("backward", "data") for cost in costs)
     ):
         return []
-    every = [*calls, *work.calls.backward_of(calls)]
-    host_ns = sum(cost.host_ns for cost in costs)
-    if host_ns * work.steps / len(every) > 2 * _SMALL_NS and not work.on_device:
+    every, host_ns = work.with_backward(calls), sum(cost.host_ns for cost in costs)
+    large = work.with_backward(
+        [call for call in calls if call.inputs.elements(0) > _SMALL_ELEMENTS and not call.is_view]
+    )
+    # What is left is the arithmetic of the operators that are not small.
+    kept_ns = sum(float(work.host_ns[call.node]) for call in large) / work.steps * (not work.on_device)
+    if kept_ns > host_ns / 2:
         return []
-    # What is left is the arithmetic, and the operators that are not small.
-    kept_ns = sum(max(float(work.host_ns[call.node]) - _SMALL_NS, 0) for call in every) / work.steps
-    gain = work.host_gain(host_ns, 0.95 * host_ns - kept_ns)
+    gain = work.host_gain(host_ns, _SAVED * (host_ns - kept_ns))
     what = f"A loop runs {round(len(calls) / work.steps):,} small operators a step, in {round(runs):,} turns"
     remedy, change = (
         "Work on the whole batch at once, with tensor operations or torch.vmap",

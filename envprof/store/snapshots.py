@@ -70,7 +70,7 @@ class Loader(Struct, kw_only=True):
     passes: int = 0
     restarts_ns: int = 0  # in ending passes, and in starting the next up to its first batch
     in_memory: bool = False  # it indexes tensors or arrays for each row, and stacks the rows
-    chain: tuple[Frame, ...] = ()  # where its first pass began
+    chain: tuple[Frame, ...] = ()  # where a pass began
 
 
 class Loaders(Struct, kw_only=True):

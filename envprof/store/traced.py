@@ -85,7 +85,8 @@ class Padding(Struct, kw_only=True):
 
 class Values(Struct, kw_only=True):
     padding: Padding | None = None
-    ignored_share: float | None = None  # of the labels
+    labels: int = 0  # in a call
+    ignored_share: float | None = None  # of those
     denormal_share: float = 0  # in the tensor that has the most
     denormals_in: str | None = None
     denormals_chain: tuple[Frame, ...] = ()

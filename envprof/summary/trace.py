@@ -63,6 +63,7 @@ class Device(Struct, kw_only=True):
     memory_us: float | None = None
     events: int | None = None
     opening_wait_us: float | None = None  # of `communication_us`: for ranks that began to record later
+    earlier_wait_us: float | None = None  # of `idle_us`: the host awaited work from before the trace
     idle_causes: IdleCauses | None = None
     launch_delay: LaunchDelay | None = None
     kernels: list[Kernel] | None  # None in a large run's summary, but for its notable ranks
@@ -89,6 +90,8 @@ class TraceDetail(Struct, kw_only=True):
     events: int
     steps: list[TraceStep] = []
     launches: int = 0
+    mean_launch_us: float | None = None  # on the host
+    graph_launches: int = 0
     launches_without_kernel: int = 0
     kernels_without_launch: int = 0
     unattributed_device_us: float | None = None

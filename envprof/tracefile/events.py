@@ -88,7 +88,7 @@ def _streams(events: list[Event]) -> list[int]:
 
 # Comprehensions rather than attribute names: attrgetter is slower, and these run on every event.
 ARG_COLUMNS: dict[str, tuple[Callable[[list[Event]], list[int]], tuple[Kind, ...]]] = {
-    "external_id": (_external_ids, (Kind.OPERATOR, Kind.RANGE, *DEVICE_KINDS)),
+    "external_id": (_external_ids, (Kind.OPERATOR, Kind.RANGE, Kind.RUNTIME, *DEVICE_KINDS)),
     "correlation": (lambda events: [e.args.correlation for e in events], (Kind.RUNTIME, *DEVICE_KINDS)),
     "device": (lambda events: [e.args.device for e in events], DEVICE_KINDS),
     "stream": (_streams, DEVICE_KINDS),

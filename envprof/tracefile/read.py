@@ -208,6 +208,7 @@ class _Columns:
         if "inputs" in args:
             args["shapes"] = np.array([*shapes_of_inputs, MISSING])[args["inputs"]]
         site, start_ns = site[keep], start_ns[keep]
+        _correlate_by_external_id(args, self._sites.kind(site) == Kind.RUNTIME)
         homes = self._sites.home_threads(tracks.listed_in(scan.metadata))
         return Trace(
             names=list(self._sites.names),
@@ -225,6 +226,16 @@ class _Columns:
             metadata=scan.metadata,
             messages=messages,
         )
+
+
+def _correlate_by_external_id(args: dict[str, Ints], is_call: Mask) -> None:
+    """Some ROCm traces have no correlation ids. A launch then shares an id of its own with its kernel."""
+    if (ids := args.get("external_id")) is None:
+        return
+    own = ids[is_call & (ids != MISSING)]
+    if "correlation" not in args and len(own) and len(np.unique(own)) == len(own):
+        args["correlation"] = np.where(np.isin(ids, own), ids, MISSING)
+    ids[is_call] = MISSING  # elsewhere, it is the id of the call's operator
 
 
 def _by_kinds(columns: Mapping[str, tuple[Any, tuple[Kind, ...]]]) -> dict[tuple[Kind, ...], _Readers]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from envprof.analysis.trace.arrays import groups, named, percentile, take, to_us
 from envprof.analysis.trace.intervals import overlap_ns, union
-from envprof.analysis.trace.launches import DeviceWork
+from envprof.analysis.trace.launches import WAIT, DeviceWork
 from envprof.summary.trace import Copy, Device, IdleCauses, Kernel, LaunchDelay
 from envprof.tracefile.model import MISSING, Ints, Kind, Trace
 
@@ -17,6 +17,8 @@ _COMMUNICATION = re.compile(r"nccl|rccl|all_reduce", re.IGNORECASE)
 _ARGUMENTS = re.compile(r"[<(]")
 # Queued kernels follow each other within microseconds. A longer pause waits for something not in the trace.
 _KERNEL_GAP_NS = 30_000
+_LONG_WAIT_NS = 1_000_000
+_MAX_WAITS = 8
 
 
 def is_communication(kernel: str) -> bool:
@@ -114,11 +116,13 @@ class _OneDevice:
         late = known & (take(trace.start_ns, launch[1:]) >= reach_ns[:-1])
         other_stream = known & ~late & (stream[1:] != stream[latest[:-1]])
         between_kernels = known & ~late & ~other_stream & (gap_ns <= _KERNEL_GAP_NS)
+        earlier_ns = _in_opening_waits_ns(trace, rows, launch, reach_ns[:-1], reach_ns[:-1] + gap_ns)
         self._ns.update(
-            host=int(gap_ns[late].sum()),
-            other_stream=int(gap_ns[other_stream].sum()),
-            between_kernels=int(gap_ns[between_kernels].sum()),
-            unknown=int(gap_ns[~(late | other_stream | between_kernels)].sum()),
+            earlier_wait=int(earlier_ns.sum()),
+            host=int((gap_ns - earlier_ns)[late].sum()),
+            other_stream=int((gap_ns - earlier_ns)[other_stream].sum()),
+            between_kernels=int((gap_ns - earlier_ns)[between_kernels].sum()),
+            unknown=int(np.where(late | other_stream | between_kernels, earlier_ns, gap_ns).sum()),
         )
 
     def _add_name(self, trace: Trace, is_kernel: bool, name: str, rows: Ints) -> None:
@@ -152,6 +156,7 @@ class _OneDevice:
             memory_us=to_us(ns["memory"]),
             events=self._events,
             opening_wait_us=None if self._opening_wait_ns is None else to_us(self._opening_wait_ns),
+            earlier_wait_us=to_us(ns["earlier_wait"]) or None,
             idle_causes=IdleCauses(
                 host_us=to_us(ns["host"]),
                 other_stream_us=to_us(ns["other_stream"]),
@@ -162,6 +167,22 @@ class _OneDevice:
             kernels=kernels,
             copies=copies,
         )
+
+
+def _in_opening_waits_ns(trace: Trace, rows: Ints, launch: Ints, from_ns: Ints, until_ns: Ints) -> Ints:
+    """How much of each gap the host spent in a long blocking call, before it had launched any kernel."""
+    launches = launch[(launch != MISSING) & (trace.kind[rows] == Kind.KERNEL)]
+    calls = trace.rows(Kind.RUNTIME)
+    calls = calls[
+        (trace.duration_ns(calls) > _LONG_WAIT_NS)
+        & (trace.start_ns[calls] < trace.start_ns[launches].min(initial=2**63 - 1))
+    ]
+    calls = calls[named(trace, calls, lambda name: "Memcpy" in name or WAIT.search(name))]
+    waits, found_ns = union(trace.start_ns[calls], trace.end_ns[calls]), np.zeros(len(from_ns), np.int64)
+    for start_ns, end_ns in zip(waits.start_ns[:_MAX_WAITS], waits.end_ns, strict=False):
+        inside_ns = np.minimum(until_ns, end_ns) - np.maximum(from_ns, start_ns)
+        found_ns += np.where(inside_ns > _LONG_WAIT_NS, inside_ns, 0)
+    return found_ns
 
 
 def _launch_delay(ordered_ns: Ints) -> LaunchDelay | None:

@@ -11,9 +11,10 @@ import numpy as np
 from envprof.analysis.trace.arrays import find, groups, named, take, to_us
 from envprof.analysis.trace.nesting import Tree
 from envprof.summary.trace import Synchronisation
-from envprof.tracefile.model import DEVICE_KINDS, MISSING, Ints, Kind, Trace
+from envprof.tracefile.model import DEVICE_KINDS, MISSING, Ints, Kind, Mask, Trace
 
 _LAUNCH = re.compile(r"Launch\w*Kernel|KernelLaunch|GraphLaunch|^runFunction")
+_CAPTURE_EDGES = (re.compile("StreamBeginCapture"), re.compile("StreamEndCapture"))
 # Copies without "Async" in their name also return only when the device is done.
 WAIT = re.compile(r"[sS]ynchronize|^(?:cuda|cu|hip)Memcpy(?!\w*Async)|^ur(?:EventWait|QueueFinish)$")
 
@@ -55,11 +56,24 @@ def link(trace: Trace, tree: Tree) -> DeviceWork:
     return DeviceWork(rows, launch, owner)
 
 
+def _is_captured(trace: Trace, calls: Ints) -> Mask:
+    """Whether each runtime call was made while a graph was captured, and so started nothing."""
+    begins, ends = (
+        np.sort(trace.start_ns[calls[named(trace, calls, pattern.search)]]) for pattern in _CAPTURE_EDGES
+    )
+    start_ns = trace.start_ns[calls]
+    begun, ended = np.searchsorted(begins, start_ns), np.searchsorted(ends, start_ns)
+    began_earlier = len(ends) > 0 and (not len(begins) or ends[0] < begins[0])
+    return np.asarray(begun + began_earlier > ended)
+
+
 class LaunchTotals:
     def __init__(self) -> None:
         self.launches = 0
         self.launches_without_kernel = 0
         self.kernels_without_launch = 0
+        self.launch_ns = self.graph_launches = 0
+        self.earlier_ns = 0  # of the device's work that was launched before the trace began
         self._wait_calls: Counter[tuple[str, str | None]] = Counter()
         self._wait_ns: Counter[tuple[str, str | None]] = Counter()
 
@@ -74,11 +88,20 @@ class LaunchTotals:
         repeats_launch = inner & is_launch & named(trace, outer, _LAUNCH.search)
         served = find(trace.arg("correlation", call_rows), trace.arg("correlation", work.rows)) != MISSING
         served[np.searchsorted(calls, tree.parent[calls[repeats_launch & served]])] = True
-        is_launch &= ~repeats_launch
+        is_launch &= ~repeats_launch & ~_is_captured(trace, call_rows)
+        self.launch_ns += int(trace.duration_ns(call_rows[is_launch]).sum())
+        self.graph_launches += int(
+            (is_launch & named(trace, call_rows, lambda name: "GraphLaunch" in name)).sum()
+        )
         self.launches += int(is_launch.sum())
         self.launches_without_kernel += int((is_launch & ~served).sum())
         is_kernel = trace.kind[work.rows] == Kind.KERNEL
         self.kernels_without_launch += int((is_kernel & (work.launch == MISSING)).sum())
+
+        launched_ns = trace.start_ns[work.rows[work.launch != MISSING]]
+        if len(launched_ns):
+            is_earlier = (work.launch == MISSING) & (trace.start_ns[work.rows] < launched_ns.min())
+            self.earlier_ns += int(trace.duration_ns(work.rows[is_earlier]).sum())
 
         waits = calls[named(trace, call_rows, WAIT.search) & ~(inner & named(trace, outer, WAIT.search))]
         self._add_waits(trace, tree.rows[waits], take(tree.rows, tree.nearest(waits, ~is_call)))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from envprof import units
 from envprof.analysis.trace.arrays import to_us
 from envprof.analysis.trace.devices import DeviceTotals
 from envprof.analysis.trace.launches import LaunchTotals, link
@@ -25,6 +26,8 @@ from envprof.summary.trace import Device, Operator, TraceDetail
 from envprof.tracefile.model import Kind, Trace
 from envprof.tracefile.read import read_trace
 from envprof.tracefile.source import Progress
+
+_NOTABLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,24 @@ def _size_bytes(path: Path) -> int:
     return 0
 
 
+def _earlier_work(devices: list[Device], earlier_us: float) -> Iterator[Message]:
+    busy_us = sum(device.busy_us for device in devices)
+    if busy_us and earlier_us > _NOTABLE_SHARE * busy_us:
+        text = (
+            f"{units.percent(min(earlier_us / busy_us, 1))} of the device's time is work that was "
+            "launched before the "
+            "trace began, so it has no operator. Synchronise the device before recording starts."
+        )
+        yield Message("trace-earlier-work", text)
+    if waited_us := max((device.earlier_wait_us or 0 for device in devices), default=0):
+        text = (
+            f"The trace begins with a wait of {units.duration(waited_us)} for work that it does not "
+            "show. That time "
+            "counts as idle for an unknown reason, and findings leave it out."
+        )
+        yield Message("trace-earlier-work", text)
+
+
 class _Totals:
     def __init__(self) -> None:
         self._operators = OperatorTotals()
@@ -151,6 +172,7 @@ class _Totals:
                 "in the trace, so device time may be too low. Synchronise the device before recording ends."
             )
             messages.append(Message("trace-kernels-missing", text))
+        messages += _earlier_work(devices or [], to_us(launches.earlier_ns))
         return TraceNumbers(
             operators=self._operators.operators(has_device=bool(devices)),
             devices=devices,
@@ -159,6 +181,8 @@ class _Totals:
                 events=self._events,
                 steps=self._steps.each,
                 launches=launches.launches,
+                mean_launch_us=to_us(launches.launch_ns / launches.launches) if launches.launches else None,
+                graph_launches=launches.graph_launches,
                 launches_without_kernel=launches.launches_without_kernel,
                 kernels_without_launch=launches.kernels_without_launch,
                 unattributed_device_us=to_us(self._operators.unattributed_device_ns) if devices else None,

@@ -32,6 +32,7 @@ class CompileTimer(Collector):
         self._recompiles: collections.deque[snapshots.Recompile] = collections.deque(maxlen=_MAX_RECOMPILES)
         self._failures: dict[int, int] = {}  # by the id of the code, which must not be kept alive
         self._breaks: traced.GraphBreaks | None = None
+        self._times_over_limit = 0
         self._has_compiled = False  # since the breaks were last read
         self.changed = False
 
@@ -39,7 +40,7 @@ class CompileTimer(Collector):
         if step == 0 and self._recompiles:
             self._recompiles.clear()
             self.changed = True
-        if self._has_compiled:
+        if self._has_compiled or (self._recompiles and compiler.times_over_limit() != self._times_over_limit):
             self._read_breaks()
         if self._module is None and (module := compiler.dynamo_callbacks()):
             self._module, self._lists = module, compiler.callback_lists(module)
@@ -99,7 +100,7 @@ class CompileTimer(Collector):
         return None, None
 
     def _read_breaks(self) -> None:
-        self._has_compiled = False
+        self._has_compiled, self._times_over_limit = False, compiler.times_over_limit()
         counts = collections.Counter(
             (
                 tuple(Frame(each.filename, each.lineno or 0, each.name) for each in stack),

@@ -23,6 +23,7 @@ from envprof.store import snapshots
 MAX_LOADERS = 32
 _MAX_ITERATORS = 1024
 _MAX_EPOCHS = 2048
+_TYPICAL_PASS = 4  # the first may only be a look at one batch
 
 
 class _Known:
@@ -109,6 +110,8 @@ class Loaders(Collector):
             self._passes.pop(next(iter(self._passes)), None)
         self._passes[key], known = source, self._known[source]
         known.waits.passes = known.use.passes = known.use.passes + 1
+        if known.use.passes == _TYPICAL_PASS:
+            known.use.chain = user_code.chain(sys._getframe())
         self.latest = known.use
 
     def _add(self, loader: object, settings: snapshots.LoaderSettings, dataset: int) -> int | None:

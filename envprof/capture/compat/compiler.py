@@ -63,15 +63,18 @@ def graph_breaks() -> list[tuple[list[Any], str]]:
     ]
 
 
+def times_over_limit() -> int:
+    """How often dynamo has given up on a function, because it had compiled that one too often."""
+    counted = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("unimplemented", {})
+    # COMPAT: torch 2.6 calls it the cache's size.
+    return sum(
+        times
+        for reason, times in list(counted.items())
+        if re.search("(?i)(recompile|cache_size).limit", str(reason))
+    )
+
+
 def over_limit() -> list[CodeType]:
-    """The functions that dynamo has given up on, because it compiled them too often."""
-    config = sys.modules.get("torch._dynamo.config")
-    limit = getattr(config, "recompile_limit", None) or getattr(
-        config, "cache_size_limit", None
-    )  # COMPAT: torch 2.6
-    counted = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("unimplemented", ())
-    if not limit or not any(
-        re.search(r"(recompile|cache_size).limit", str(reason), re.IGNORECASE) for reason in counted
-    ):
-        return []
-    return [code for code, reasons in failed_guards().items() if len(reasons) >= limit]
+    """Dynamo does not name those functions, but they are the ones whose guards have failed most."""
+    failed = failed_guards()
+    return sorted(failed, key=lambda code: -len(failed[code]))[: times_over_limit()]

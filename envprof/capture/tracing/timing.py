@@ -36,6 +36,7 @@ class TraceTiming(Collector):
         self._windows = self._for_growth = 0
         self._last_step = 0  # the last that was asked for
         self._usual_ns: list[int] = []  # the first ordinary steps after it
+        self._was_spoiled = False
         self._began_ns = perf_counter_ns()
         # The present segment: its first step, when its second began, and whether it has been traced.
         self._segment, self._segment_ns, self._segment_is_traced = 0, 0, True
@@ -83,7 +84,11 @@ class TraceTiming(Collector):
         )
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        """Steps that have become much slower are traced again."""
+        """Steps that have become much slower are traced again, and so are steps that compiled."""
+        compiled = rows["index"][rows["compile_ns"] > 0]
+        self._was_spoiled |= bool(
+            np.isin(compiled, range(self._last_step - STEPS + 1, self._last_step + 1)).any()
+        )
         is_ordinary = (rows["flags"] == 0) & (rows["index"] > self._last_step) & (rows["compile_ns"] <= 0)
         durations_ns = rows["duration_ns"][is_ordinary]
         missing = _STEPS_TO_JUDGE - len(self._usual_ns)
@@ -92,7 +97,11 @@ class TraceTiming(Collector):
         if final or not len(latest_ns) or self._for_growth >= _MAX_FOR_GROWTH or not self._segment_is_traced:
             return
         # The quickest of them, since a stall is no reason. One long step alone must be far slower.
-        if latest_ns.min() > _GROWTH * np.median(self._usual_ns) * (1 if len(latest_ns) > 2 else _GROWTH):
+        has_grown = latest_ns.min() > _GROWTH * np.median(self._usual_ns) * (
+            1 if len(latest_ns) > 2 else _GROWTH
+        )
+        if has_grown or (self._was_spoiled and rows["compile_ns"][-_STEPS_TO_JUDGE:].max() <= 0):
+            self._was_spoiled = False
             self._for_growth += self._ask((self._context.rows.step or 0) + _LEAD_STEPS)
 
     def tick(self) -> None:

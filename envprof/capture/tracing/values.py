@@ -40,6 +40,7 @@ class ValueSamples:
     def __init__(self) -> None:
         self._sequences: list[_Sample] = []
         self._labels: list[_Sample] = []
+        self._label_count = 0
         self._floats: list[_Sample] = []
         self._results: dict[Chain, dict[int | None, torch.Tensor]] = {}  # by step
 
@@ -61,6 +62,7 @@ class ValueSamples:
         labels = args[1] if isinstance(module, _LOSSES) and len(args) > 1 else kwargs.get("labels")
         if len(self._labels) < _MAX_SAMPLES and _is_plain(labels) and not labels.is_floating_point():
             self._labels.append(_Sample(_spread(labels), chain))
+            self._label_count = self._label_count or labels.numel()
         if len(self._floats) < _MAX_SAMPLES // 2:
             self.add_floats(first, f"the input of {objects.class_name(module)}", chain)
 
@@ -85,7 +87,7 @@ class ValueSamples:
         )
 
     def statistics(self) -> traced.Values:
-        found = traced.Values()
+        found = traced.Values(labels=self._label_count)
         paddings = [_padding(_read(sample.values), sample.chain) for sample in self._sequences]
         found.padding = _widest([padding for padding in paddings if padding])
         if self._labels:
