@@ -141,7 +141,7 @@ class _Job:
             recording.note(message)
         if chosen.save_on_sigterm:
             self._arm_sigterm(recording)
-        recording.starting_ns = time.perf_counter_ns() - since_ns
+        recording.starting_ns = time.perf_counter_ns() - since_ns - recording.saving_ns
 
     def _after_task(self) -> None:
         """Saves the steps of a Ray task that held a loop. One that is a single step must stay cheap."""

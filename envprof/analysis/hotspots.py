@@ -102,7 +102,11 @@ class LoopLines:
             line: max(time_ns / count(self._evidence.rows) - known_ns.get(line, 0), 0)
             for line, time_ns in self._sampled(times).items()
         }
-        is_placed = sum(time.samples for time in times) >= _MIN_SAMPLES and any(surplus_ns.values())
+        is_placed = (
+            phase != "backward"
+            and sum(time.samples for time in times) >= _MIN_SAMPLES
+            and any(surplus_ns.values())
+        )
         self._add(
             surplus_ns if is_placed and excess_ns > _MIN_EXCESS * self.step_ns else known_ns,
             phase,

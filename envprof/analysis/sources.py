@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import linecache
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from envprof.messages import storable
 from envprof.store.samples import Frame
@@ -48,17 +49,12 @@ def find(files: Iterable[str], pattern: str) -> Frame | None:
     return None
 
 
-def loop_around(frame: Frame) -> ast.AST | None:
-    """The innermost loop of the line's function that holds it."""
-    for node in reversed(_around(frame.file, frame.line)):
-        if isinstance(node, (*_LOOPS, ast.FunctionDef)):
-            return None if isinstance(node, ast.FunctionDef) else node
-    return None
-
-
-def in_comprehension(frame: Frame) -> bool:
-    loop = loop_around(frame)
-    return loop is not None and not isinstance(loop, ast.For | ast.While)
+def loops_around(frame: Frame) -> Sequence[ast.stmt | ast.expr]:
+    """The loops of the line's function that hold it, outermost first."""
+    around = itertools.takewhile(
+        lambda node: not isinstance(node, ast.FunctionDef), _around(frame.file, frame.line)[::-1]
+    )
+    return [node for node in around if isinstance(node, _LOOPS)][::-1]
 
 
 def carries_state(loop: ast.AST) -> bool:

@@ -89,7 +89,7 @@ class Stacks:
         holders = (
             n
             for n in range(first, len(chain))
-            if chain[n].function == "forward" or sources.loop_around(chain[n])
+            if chain[n].function == "forward" or sources.loops_around(chain[n])
         )
         return chain[: next(holders, len(chain))]
 

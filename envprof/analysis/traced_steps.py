@@ -8,7 +8,7 @@ import numpy as np
 
 from envprof.analysis import damage
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.rows import ALL_PHASES, each, median, quantile, total
+from envprof.analysis.rows import ALL_PHASES, each, median, quantile, stretches, total
 from envprof.analysis.steps import count
 from envprof.analysis.trace.numbers import views
 from envprof.analysis.trace.operators import OperatorTotals
@@ -24,6 +24,7 @@ from envprof.summary.trace import Operator
 
 _NAME = re.compile(r"traced-[a-z0-9]+(\.[0-9]+)?")
 _NEIGHBOURS = 6
+_STEPS_IN_STRETCH, _MAX_STRETCHES = 12, 16
 _MAX_SEGMENTS = 3
 _MAX_OPERATORS = 30
 
@@ -115,7 +116,7 @@ class TracedSteps:
         if evidence.idle and not on_device:  # the host's times would say nothing of the cost
             return None
         near = self._around(window, rows)
-        then_ns = {phase: median(near, phase) for phase in ALL_PHASES}
+        then_ns = {phase: quantile(near, each(near, phase), 0.3) for phase in ALL_PHASES}
         costs = LineCosts(window, calls, then_ns, steady_ns(rows))
         return Work(
             calls,
@@ -155,14 +156,15 @@ def _coverage(window: TracedWindow) -> int:
 
 
 def steady_ns(rows: Rows) -> dict[str, float]:
-    """Each phase's mean time, without what stalls add. Slow growth through the run stays in it."""
+    """Each phase's mean time, without what only some steps have. Slow growth through the run stays in it."""
     found = {}
     for phase in ALL_PHASES:
         times_ns = each(rows, phase)
-        most_ns = 1.5 * quantile(rows, times_ns, 0.7)
-        found[phase] = float(
-            np.average(np.where(times_ns > most_ns, most_ns / 1.5, times_ns), weights=rows["count"])
-        )
+        for part in stretches(rows, min(count(rows) // _STEPS_IN_STRETCH + 1, _MAX_STRETCHES)):
+            # The passes vary with the size of the batch. The other phases vary with what a step does.
+            usual_ns = quantile(rows[part], times_ns[part], 0.7 if phase in ("forward", "backward") else 0.3)
+            times_ns[part] = np.where(times_ns[part] > 1.5 * usual_ns, usual_ns, times_ns[part])
+        found[phase] = float(np.average(times_ns, weights=rows["count"]))
     return found
 
 

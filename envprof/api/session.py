@@ -76,7 +76,7 @@ class Session:
         for message in self._said:
             tell(message)
             recording.note(message)
-        recording.starting_ns = time.perf_counter_ns() - since_ns
+        recording.starting_ns = time.perf_counter_ns() - since_ns - recording.saving_ns
 
     @unseen
     def finish(self, error: BaseException | None) -> tuple[Summary, Path] | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import statistics
+
 from envprof.analysis.evidence import MS, Evidence
 from envprof.analysis.rows import total
 from envprof.analysis.steps import count
@@ -11,6 +13,7 @@ from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
 
 _BATCHED_EFFICIENCY = 0.5
+_MAX_SMALL_S = 50e-6  # of a mean product, at the peak rate
 _MIN_LOOP_NS = 500 * MS
 
 
@@ -34,13 +37,10 @@ def find(evidence: Evidence) -> list[Finding]:
     peak = work.roof.peak(work.settings.dtype) if work.roof else None
     if not peak or not work.matrix_calls:
         return []
-    kept_ns = (
-        1e9
-        * sum(call.count.flops for call in work.matrix_calls if call.count)
-        / peak
-        / _BATCHED_EFFICIENCY
-        / work.steps
-    )
+    flops = [call.count.flops for call in work.matrix_calls if call.count]
+    if statistics.fmean(flops) > _MAX_SMALL_S * peak:  # one large image fills the hardware by itself
+        return []
+    kept_ns = 1e9 * sum(flops) / peak / _BATCHED_EFFICIENCY / work.steps
     matrices = work.calls.covers(work.matrix_calls)
     updates = {call.node for call in work.optimizer_calls}
     others = [

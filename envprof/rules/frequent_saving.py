@@ -5,10 +5,11 @@ from __future__ import annotations
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.hotspots import LoopLines
 from envprof.analysis.rows import each, quantile, total
-from envprof.analysis.stacks import Stacks, heaviest
+from envprof.analysis.stacks import Chain, Stacks
 from envprof.analysis.steps import count
 from envprof.rules import cause
 from envprof.rules.registry import rule
+from envprof.store.samples import Frame
 from envprof.summary.findings import Finding
 
 _WRITERS = {
@@ -25,12 +26,16 @@ _WRITERS = {
         "/tensorboard/writer.py:",
         "/tensorboardX/writer.py:",
         "/wandb/sdk/",
+        "/torch/_tensor_str.py:",
+        "/logging/__init__.py:",
+        "/_histograms_impl.py:",
         "/mlflow/tracking/",
         "/matplotlib/figure.py:savefig",
         "/pandas/core/generic.py:to_csv",
     ),
 }
-_MAX_PERIOD = 8  # steps. Anything rarer is a `stall`.
+_PHASES = ("other", "optimizer", "forward")  # hooks that log run in forward
+_MAX_PERIOD = 12  # steps. Anything rarer is a `stall`.
 _MIN_SAMPLES = 3
 _SAVED = 0.95
 
@@ -39,23 +44,28 @@ _SAVED = 0.95
 def find(evidence: Evidence) -> list[Finding]:
     """Samples show which lines write, and the clocks what those lines cost."""
     stacks, loop, rows = evidence.derived(Stacks), evidence.derived(LoopLines), evidence.rows
-    times = stacks.during(["other", "optimizer"])
-    outside_ns = each(rows, "other", "optimizer")
-    is_long = outside_ns > 0.5 * quantile(rows, outside_ns, 0.97)
+    times = stacks.during(_PHASES)
+    outside_ns = each(rows, *_PHASES)
+    low_ns, high_ns = (quantile(rows, outside_ns, fraction) for fraction in (0.1, 0.96))
+    is_long = outside_ns >= ((low_ns + high_ns) / 2 if high_ns > 2 * low_ns else 0)
     if count(rows[is_long]) * _MAX_PERIOD < count(rows):
         return []
     found = []
     for kind, marks in _WRITERS.items():
         writing = [time for time in times if _writes(stacks, time.stack, marks)]
-        lines = {chain[-1] for time in writing if (chain := stacks.deepest_chain(time.stack))}
-        if sum(time.samples for time in writing) < _MIN_SAMPLES or not lines:
+        writing = writing if sum(time.samples for time in writing) >= _MIN_SAMPLES else []
+        chains = {
+            *(stacks.deepest_chain(time.stack) for time in writing),
+            *_traced_writes(evidence, kind),
+        } - {()}
+        if not chains:
             continue
-        part = sum(time.time_ns for time in writing) / sum(time.time_ns for time in times)
-        on_lines_ns = sum(map(loop.share, lines)) * loop.step_ns
-        cost_ns = max(
-            on_lines_ns, part * total(rows, "other", "optimizer") / count(rows) * (on_lines_ns == 0)
+        part = sum(time.time_ns for time in writing) / max(sum(time.time_ns for time in times), 1)
+        on_lines_ns = (
+            sum(map(loop.share, _with_neighbours(loop, {chain[-1] for chain in chains}))) * loop.step_ns
         )
-        often = "every step" if count(rows[is_long]) > 0.8 * count(rows) else "every few steps"
+        cost_ns = max(on_lines_ns, part * total(rows, *_PHASES) / count(rows))
+        often = "every step" if quantile(rows, outside_ns, 0.25) > cost_ns / 2 else "every few steps"
         field, argument = (
             ("save_steps=500", "ModelCheckpoint(every_n_train_steps=500)")
             if kind == "Saving"
@@ -67,12 +77,12 @@ def find(evidence: Evidence) -> list[Finding]:
             transformers=f"TrainingArguments({field})",
             lightning=argument,
         )
-        chain = heaviest(stacks.weights(writing))
+        chain = max(chains, key=lambda each: loop.share(each[-1]))
         named = cause.setting_line(
             evidence,
             r"save_steps|every_n_train_steps" if kind == "Saving" else r"logging_steps|log_every_n_steps",
         )
-        gain = cause.loop_gain(evidence, cost_ns, _SAVED * cost_ns, ["other", "optimizer"])
+        gain = cause.loop_gain(evidence, cost_ns, _SAVED * cost_ns, _PHASES)
         found += cause.finding(
             "frequent-saving",
             evidence,
@@ -80,10 +90,29 @@ def find(evidence: Evidence) -> list[Finding]:
             gain,
             f"Do it less often, with `{change}`",
             cause.fix("save-less-often", change),
-            (named or chain) if stacks.holds_model(chain) else chain,
+            chain if stacks.is_users(chain[-1].file) else named or chain,
             subject=kind.lower(),
         )
     return found
+
+
+def _traced_writes(evidence: Evidence, kind: str) -> list[Chain]:
+    """Samples miss Python that holds the GIL for a short time, but the tracer sees its calls."""
+    if not evidence.has("traced"):
+        return []
+    window, act = evidence.window, "save" if kind == "Saving" else "log"
+    return [window.chains[found.line] for step in window.steps for found in step.acts if found.act == act]
+
+
+def _with_neighbours(loop: LoopLines, lines: set[Frame]) -> set[Frame]:
+    """With the other lines of their functions, which prepare what is written, unless those train too."""
+    training = (line for line, cost in loop.traced.items() if cost.backward_ns or cost.phase != "other")
+    functions = {(line.file, line.function) for line in lines} - {
+        (line.file, line.function) for line in training
+    }
+    return lines | {
+        line for line in loop.by_phase_ns if loop.traced and (line.file, line.function) in functions
+    }
 
 
 def _writes(stacks: Stacks, stack: int, marks: tuple[str, ...]) -> bool:

@@ -21,7 +21,7 @@ _REACH = 8
 _SAVED = 0.9
 
 
-@rule("large-temporaries", needs={"work"})
+@rule("large-temporaries", needs={"work"}, supersedes=cause.replaces("costly-line"))
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
     if not work.calls.view.trace.inputs:

@@ -7,6 +7,8 @@ import math
 
 from envprof.analysis import sources
 from envprof.analysis.evidence import Evidence
+from envprof.analysis.stacks import Chain
+from envprof.analysis.work.calls import Call
 from envprof.analysis.work.model import Work
 from envprof.rules import cause, wording
 from envprof.rules.registry import rule
@@ -14,59 +16,59 @@ from envprof.store.samples import Frame
 from envprof.summary.findings import Finding
 
 _MIN_RUNS = 24
+_MIN_OUTER_RUNS = 4
+_MIN_CALLS_IN_ONE_RUN = 200
 _SMALL_ELEMENTS = 4096  # an operator on this many is mostly the cost of calling it
-_SAVED = 0.95
+_SAVED, _SAVED_IF_SEQUENTIAL = 0.95, 0.4
 _MAX_FINDINGS = 2
 
 
-@rule(
-    "small-operators",
-    needs={"traced"},
-    supersedes=lambda found, other: (
-        other.id in ("python-overhead", "costly-line") and cause.explains()(found, other)
-    ),
-)
+def _explains(found: Finding, other: Finding) -> bool:
+    return other.id in ("python-overhead", "costly-line", "slowdown") and cause.explains()(found, other)
+
+
+@rule("small-operators", needs={"traced"}, supersedes=_explains)
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
-    loops = _loops(work)
-    found = [finding for loop, lines in loops.items() for finding in _judge(evidence, loop, lines)]
+    by_line: dict[Frame | None, list[Call]] = {}
+    for call in work.calls.computing_and_views:
+        by_line.setdefault(call.line, []).append(call)
+    updates = {call.line for call in work.optimizer_calls}
+    loops: dict[object, list[Frame]] = {}  # by a loop in the source, or by the function that iterates
+    for line, cost in work.lines.items():
+        if cost.runs >= _MIN_RUNS and (loop := _outermost_loop(work, cost.chain)):
+            loops.setdefault(loop, []).append(line)
+        elif cost.runs and line not in updates and _iterates(by_line.get(line, []), cost.runs * work.steps):
+            loops.setdefault((line.file, line.function), []).append(line)
+    found = [finding for loop, lines in loops.items() for finding in _judge(evidence, loop, lines, by_line)]
     return sorted(found, key=lambda finding: -(finding.share or 0))[:_MAX_FINDINGS]
 
 
-def _loops(work: Work) -> dict[ast.AST, set[Frame]]:
-    """By loop, the lines that run often inside it or below it."""
-    least = _MIN_RUNS
-    loops: dict[ast.AST, set[Frame]] = {}
-    for line, cost in work.lines.items():
-        if cost.runs >= least or (cost.runs and sources.in_comprehension(line)):
-            often = (
-                frame
-                for frame in cost.chain
-                if (
-                    frame in work.lines
-                    and work.lines[frame].runs >= min(least, cost.runs)
-                    and frame.function != "<module>"
-                )
-                or frame == line
-            )
-            if loop := next(filter(None, map(sources.loop_around, often)), None):
-                loops.setdefault(loop, set()).add(line)
-    return loops
+def _outermost_loop(work: Work, chain: Chain) -> ast.AST | None:
+    """The loop over the steps turns only once in a step, and so is not it."""
+    for frame in chain:
+        for loop in sources.loops_around(frame):
+            header = work.lines.get(Frame(frame.file, loop.lineno, frame.function))
+            if (header and header.runs >= _MIN_OUTER_RUNS) or not isinstance(loop, ast.For | ast.While):
+                return loop
+    return None
 
 
-def _judge(evidence: Evidence, loop: ast.AST, lines: set[Frame]) -> list[Finding]:
+def _iterates(calls: list[Call], runs: float) -> bool:
+    """Whether Python goes through a tensor's elements by itself, as in `sum(tensor)` or `max(tensor)`."""
+    return len(calls) >= _MIN_CALLS_IN_ONE_RUN * runs and any(call.base_name == "unbind" for call in calls)
+
+
+def _judge(
+    evidence: Evidence, loop: object, lines: list[Frame], by_line: dict[Frame | None, list[Call]]
+) -> list[Finding]:
     work = evidence.work
     costs = [work.lines[line] for line in lines]
-    runs = max(cost.runs for cost in costs)
-    calls = [call for call in work.calls.top if not call.in_backward and call.line in lines]
+    calls = [call for line in lines for call in by_line.get(line, ())]
     # A loop over micro-batches has backward passes in it, and one in a loader's code is `input-bound`.
-    if (
-        len(calls) < 2 * _MIN_RUNS * work.steps
-        or runs < _MIN_RUNS
-        or any(cost.phase in ("backward", "data") for cost in costs)
-    ):
+    if len(calls) < 2 * _MIN_RUNS * work.steps or any(cost.phase in ("backward", "data") for cost in costs):
         return []
-    every, host_ns = work.with_backward(calls), sum(cost.host_ns for cost in costs)
+    host_ns = sum(cost.host_ns for cost in costs)
     large = work.with_backward(
         [call for call in calls if call.inputs.elements(0) > _SMALL_ELEMENTS and not call.is_view]
     )
@@ -74,27 +76,29 @@ def _judge(evidence: Evidence, loop: ast.AST, lines: set[Frame]) -> list[Finding
     kept_ns = sum(float(work.host_ns[call.node]) for call in large) / work.steps * (not work.on_device)
     if kept_ns > host_ns / 2:
         return []
-    gain = work.host_gain(host_ns, _SAVED * (host_ns - kept_ns))
-    what = f"A loop runs {round(len(calls) / work.steps):,} small operators a step, in {round(runs):,} turns"
-    remedy, change = (
+    is_sequential = isinstance(loop, ast.AST) and sources.carries_state(loop)
+    remedy, fix = (
         "Work on the whole batch at once, with tensor operations or torch.vmap",
-        "torch.vmap(function)(batch)",
+        cause.fix("vectorise", "torch.vmap(function)(batch)"),
     )
-    is_sequential = sources.carries_state(loop)
     if is_sequential:
-        remedy, change = (
+        remedy, fix = (
             "Each turn needs the one before, so use a built-in recurrent layer or compile the loop",
-            "torch.compile(function)",
+            cause.fix("compile", "torch.compile(function)"),
         )
-        gain = work.host_gain(host_ns, 0.4 * (host_ns - kept_ns))
+    elif not isinstance(loop, ast.AST):
+        remedy, fix = (
+            "Python goes through a tensor here; use its own methods, such as .sum() and .max()",
+            cause.fix("vectorise", "tensor.sum()"),
+        )
     return cause.finding(
         "small-operators",
         evidence,
-        what,
-        gain,
+        f"A loop runs {round(len(calls) / work.steps):,} small operators a step",
+        work.host_gain(host_ns, (_SAVED_IF_SEQUENTIAL if is_sequential else _SAVED) * (host_ns - kept_ns)),
         remedy,
-        cause.fix("compile" if is_sequential else "vectorise", change),
+        fix,
         max(costs, key=lambda cost: cost.host_ns).chain,
-        wording.time_figure("for each operator", host_ns * work.steps / len(every)),
+        wording.time_figure("for each operator", host_ns * work.steps / len(calls)),
         warns_from=math.inf if is_sequential else 1.2,
     )

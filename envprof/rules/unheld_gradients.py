@@ -1,4 +1,4 @@
-"""`unheld-gradients`: gradients are computed for parameters that no optimizer holds."""
+"""`unheld-gradients`: gradients are computed that no optimizer uses."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from envprof import units
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.work.model import Change
+from envprof.analysis.work.calls import Call
+from envprof.analysis.work.model import Change, Work
 from envprof.rules import cause
 from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
@@ -16,33 +17,45 @@ _SHARED_SAVED = 0.45  # a layer's backward pass is one product for its input and
 
 @rule("unheld-gradients", needs={"traced"})
 def find(evidence: Evidence) -> list[Finding]:
-    work, unheld = evidence.work, evidence.window.unheld
-    if unheld is None:
-        return []
+    work, window = evidence.work, evidence.window
+    found = []
+    for unused in window.unused_gradients:
+        gain = work.gain(
+            Change(_nodes(work, unused.needless_nodes), 1, host_part=1),
+            Change(_nodes(work, unused.shared_nodes), _SHARED_SAVED),
+        )
+        tensors, change = units.counted(unused.tensors, "parameter"), "module.requires_grad_(False)"
+        if unused.is_held:
+            what = (
+                f"This backward pass computes gradients for {tensors} whose optimizer does not step after it"
+            )
+            remedy, chain = (
+                f"Detach that model's output, or freeze it for this pass with {change}",
+                unused.chain,
+            )
+        else:
+            what = f"Backward computes gradients for {tensors} that no optimizer holds"
+            remedy = f"Freeze them with {change}, or give them to the optimizer if they should learn"
+            chain = next((use.chain for use in window.optimizers if use.chain), unused.chain)
+        # In a GAN, the generator's pass has such gradients by design, so only a large loss is a warning.
+        found += cause.finding(
+            "unheld-gradients",
+            evidence,
+            what,
+            gain,
+            remedy,
+            cause.fix("freeze", change),
+            chain,
+            Figure("elements", unused.elements, "count"),
+            warns_from=1.35 if unused.is_held else 1.2,
+        )
+    return found
+
+
+def _nodes(work: Work, listed: list[int]) -> list[Call]:
+    """Only the first traced step's nodes are listed. The second makes the same ones, with later numbers."""
     nodes = work.calls.autograd_nodes
-    numbers = work.calls.view.autograd.sequence[nodes]
-    needless, shared = (
-        work.calls.listed(nodes[np.isin(numbers, listed)])
-        for listed in (unheld.needless_nodes, unheld.shared_nodes)
+    numbers = (
+        work.calls.view.autograd.sequence[nodes] - work.calls.nodes_per_step * work.calls.step_of_node[nodes]
     )
-    # Only the first traced step's nodes are listed. Each step makes the same ones, with later numbers.
-    period = work.calls.nodes_per_step
-    later = [
-        work.calls.listed(nodes[np.isin(numbers - period, listed)]) if period else []
-        for listed in (unheld.needless_nodes, unheld.shared_nodes)
-    ]
-    change = "module.requires_grad_(False)"
-    chains = [use.chain for use in evidence.window.optimizers if use.chain]
-    return cause.finding(
-        "unheld-gradients",
-        evidence,
-        f"Backward computes gradients for {units.counted(unheld.tensors, 'parameter')} that no "
-        "optimizer holds",
-        work.gain(
-            Change([*needless, *later[0]], 1, host_part=1), Change([*shared, *later[1]], _SHARED_SAVED)
-        ),
-        f"Freeze them with {change}, or give them to the optimizer if they should learn",
-        cause.fix("freeze", change),
-        chains[0] if chains else cause.costliest_chain(work, needless),
-        Figure("elements", unheld.elements, "count"),
-    )
+    return work.calls.listed(nodes[np.isin(numbers, listed)])

@@ -15,7 +15,7 @@ TRACE_FILE = "trace.json.gz"
 EVALUATION = "traced-evaluation"
 STOCK, OWN_CLASS = "<torch>", "<other>"  # in a module's range: whether torch.nn defines its class
 
-Act = Literal["build", "load", "hook", "unhook", "save", "log", "empty_cache", "checkpoint"]
+Act = Literal["build", "load", "hook", "unhook", "save", "log", "empty_cache", "checkpoint", "row"]
 
 
 class LineClock(Struct, array_like=True):
@@ -67,9 +67,11 @@ class OptimizerUse(Struct, kw_only=True):
     takes_sparse: bool = False
 
 
-class UnheldGradients(Struct, kw_only=True):
-    """Gradients of parameters that no optimizer holds. Nodes go by autograd's sequence numbers."""
+class UnusedGradients(Struct, kw_only=True):
+    """Gradients from one backward pass that no optimizer uses. Nodes go by autograd's sequence numbers."""
 
+    chain: tuple[Frame, ...]
+    is_held: bool  # an optimizer holds the parameters, but another one steps after this pass
     tensors: int
     elements: int
     needless_nodes: list[int]
@@ -125,7 +127,7 @@ class TracedWindow(Struct, kw_only=True):
     steps: list[TracedStep] = field(default_factory=list)
     calls: list[ModelCall] = field(default_factory=list)
     optimizers: list[OptimizerUse] = field(default_factory=list)
-    unheld: UnheldGradients | None = None
+    unused_gradients: list[UnusedGradients] = field(default_factory=list)
     values: Values = field(default_factory=Values)
     settings: Settings = field(default_factory=Settings)
     memory: TensorMemory | None = None

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from envprof.reader.run import RunReader
-from envprof.store import records, samples, snapshots, steps
+from envprof.store import activity, records, samples, snapshots, steps
 from envprof.store.folder import RunFolder
 from envprof.summary import encode
 from envprof.summary.run import Window
@@ -59,6 +59,9 @@ class Simulator:
             steps=1,
         )
         folder.write_snapshot(snapshots.LOADERS, snapshots.Loaders(loaders=[loader], epoch_steps=[]))
+        if size := settings.pop("samples", None):
+            batches = activity.Batches(batches=[activity.Batch(1, 1, [size, 8], size, None)])
+            folder.write_snapshot(activity.BATCHES, batches)
         if world_size:
             unknown = dict.fromkeys(
                 ("queued_ns", "throttled_share", "memory_left_bytes", "device_memory_bytes")
@@ -114,6 +117,7 @@ class Simulator:
         stall=None,  # every how many steps, milliseconds
         neighbour=1.0,  # the machine's slowdown by a neighbour, which the yardstick does not feel
         clock=1.0,  # and by a slower core, which it does
+        start_s=0,
         swings=0.015,  # how far the speed wanders in a step
         queued=0.0,  # the share of the time in which others hold the core
         neighbours_share=None,
@@ -121,6 +125,7 @@ class Simulator:
         counts_queue=True,
         most_rows=steps.MAX_ROWS,
         recording=1,  # its factor on steps 2 to 4
+        evaluation=None,  # every how many steps, milliseconds
         kernels_ms=None,  # of a device that runs behind the host, which waits for it outside the model
     ):
         chance, count = self.chance, count + 1 if count else 0
@@ -142,6 +147,10 @@ class Simulator:
             spent_ns[phase] = spent_ns[phase] + lost_ns + (waits_ms or {}).get(phase, 0) * 1e6
         if stall:
             spent_ns["other"][stall[0] :: stall[0]] += stall[1] * 1e6
+        if evaluation:
+            spent_ns["forward"][evaluation[0] :: evaluation[0]] += evaluation[1] * 1e6 * clock
+            running_ns[evaluation[0] :: evaluation[0]] += evaluation[1] * 1e6 * clock
+            rows["flags"][evaluation[0] :: evaluation[0]] = steps.EVALUATION
         if recording > 1:
             rows["flags"][2:5] = steps.RECORDED
             for time_ns in (running_ns, *spent_ns.values()):
@@ -151,6 +160,7 @@ class Simulator:
         rows["index"] = rows["last_index"] = np.arange(count)
         rows["count"], rows["flags"][:1] = 1, steps.FIRST
         rows["duration_ns"] = sum(spent_ns.values())
+        rows["start_ns"] = np.cumsum(rows["duration_ns"]) - rows["duration_ns"] + start_s * 1e9
         rows["thread_cpu_ns"] = rows["process_cpu_ns"] = running_ns
         for phase in ("data", "forward", "backward", "optimizer"):
             rows[f"{phase}_ns"] = spent_ns[phase]

@@ -6,7 +6,7 @@ from envprof.analysis.evidence import Evidence
 from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.steps import StepTable
 from envprof.rules import engine
-from envprof.store import samples, snapshots, steps
+from envprof.store import activity, samples, snapshots, steps
 from envprof.store.folder import RunFolder
 from envprof.summary import encode
 from envprof.summary.run import Process
@@ -76,6 +76,11 @@ def judge(tmp_path, rows, *evidence):
     }
     names |= {samples.Samples: samples.SNAPSHOT, snapshots.Noise: snapshots.NOISE}
     names |= {snapshots.Recompile: snapshots.RECOMPILES, snapshots.DeviceStep: snapshots.DEVICE_STEPS}
+    names |= {
+        activity.Census: activity.CENSUSES,
+        activity.Segment: activity.SEGMENTS,
+        activity.Batches: activity.BATCHES,
+    }
     folder = RunFolder(tmp_path / "run").add_process("made-up")
     for snapshot in (machine(), *evidence):
         folder.write_snapshot(names[type(snapshot[0] if isinstance(snapshot, list) else snapshot)], snapshot)

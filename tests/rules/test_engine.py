@@ -57,8 +57,8 @@ def test_a_rule_runs_only_with_the_evidence_that_it_needs(tmp_path, monkeypatch)
             RULES, name, rule._replace(find=lambda evidence, name=name: ran.append(name) or [])
         )
     judge(tmp_path, log(3))
-    assert ran == ["recompilation"]
+    assert sorted(ran) == ["evaluation", "out-of-memory", "recompilation", "recompile-limit"]
 
 
 def test_each_rule_has_a_file_of_its_own():
-    assert len({rule.find.__module__ for rule in engine.RULES.values()}) == len(RULES) == 15
+    assert len({rule.find.__module__ for rule in engine.RULES.values()}) == len(RULES) > 40

@@ -77,9 +77,13 @@ _ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn)_attention(
 _CAUSAL_AT = {"flash": (4, 11), "efficient": (6, 11), "cudnn": (6, 14), "for_cpu": (4, 7)}
 
 
+_LOGICAL = {"__and__": "bitwise_and", "__or__": "bitwise_or"}
+
+
 def base_name(name: str) -> str:
     """Without the namespace, or the mark of an operator that works in place."""
-    return name.removeprefix("aten::").removesuffix("_")
+    name = name.removeprefix("aten::")
+    return _LOGICAL.get(name) or name.removesuffix("_")
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -180,11 +180,13 @@ class LineCosts:
         ]
         whole_ns = sum(cost.by_phase_ns["backward"] for cost in callers)
         nodes = self._outer[self._view.autograd.maker[self._outer] != MISSING]
-        part = min(whole_ns * self.steps / max(float(self.host_ns[nodes].sum()), 1), 1)
+        # Where a model's call ends the step, the first step's nodes were made before the trace began.
+        steps = max(len(np.unique(self._calls.step_of_node[nodes])), 1)
+        part = min(whole_ns * steps / max(float(self.host_ns[nodes].sum()), 1), 1)
         moved_ns = 0.0
         for node in nodes.tolist():
             if (chain := self._calls.chain_of(node)) and (cost := self.lines.get(chain[-1])):
-                time_ns = float(self.host_ns[node]) * part / self.steps
+                time_ns = float(self.host_ns[node]) * part / steps
                 moved_ns, cost.backward_ns = moved_ns + time_ns, cost.backward_ns + time_ns
                 if module := self._class_of(node):
                     cost.by_module_ns[module] = cost.by_module_ns.get(module, 0) + time_ns

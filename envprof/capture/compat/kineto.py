@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from envprof.capture.compat import kineto, names
-from envprof.originals import os
+from envprof.originals import open, os, time
 
 _autograd: Any = names.find("_C._autograd")
 
@@ -27,9 +27,11 @@ _BLOCK_COUNTER = (
 )
 
 
+_THREAD_START_S = 0.1
+
 job_has_kineto = False  # from the moment that the job prepares a profiler until it has stopped it
 prepared: Session | None = None  # the one of ours that is prepared and has not started
-_announced = False
+_announced = _was_prepared = False
 
 
 @functools.cache
@@ -48,12 +50,29 @@ def _block_counter() -> ctypes.c_uint64 | None:
     return None
 
 
-@functools.cache
-def _end_config_thread() -> None:
+def _native_threads() -> set[str]:
+    with contextlib.suppress(OSError):
+        return set(os.listdir("/proc/self/task"))
+    return set()
+
+
+def _await_sleep(native_id: str) -> None:
+    deadline_s = time.monotonic() + _THREAD_START_S
+    with contextlib.suppress(OSError):
+        while time.monotonic() < deadline_s:
+            with open(f"/proc/self/task/{native_id}/stat", "rb") as stat:
+                if stat.read().rpartition(b")")[2].split()[:1] == [b"S"]:
+                    return
+            time.sleep(0.0005)
+
+
+def _end_config_thread(started: set[str]) -> None:
     """Kineto starts a thread that polls for on-demand requests. A forked child would wait for it at exit."""
     instance = getattr(_library(), "_ZN9libkineto12ConfigLoader8instanceEv", None)
     stop_thread = getattr(_library(), "_ZN9libkineto12ConfigLoader10stopThreadEv", None)
     if instance and stop_thread and "KINETO_USE_DAEMON" not in os.environ:
+        for native_id in started:  # if it is not yet asleep, it misses the call to stop and sleeps for 5 s
+            _await_sleep(native_id)
         instance.restype = ctypes.c_void_p
         stop_thread(ctypes.c_void_p(instance()))
 
@@ -175,12 +194,14 @@ class Session:
         self._arguments_with_shapes = (described.config(), described.kineto_activities)
 
     def prepare(self) -> None:
-        global prepared
+        global prepared, _was_prepared
         cancel_prepared()
+        before = None if _was_prepared else _native_threads()
         with _quiet_kineto():
             _autograd._prepare_profiler(*self._arguments)
-        prepared = self
-        _end_config_thread()
+        prepared, _was_prepared = self, True
+        if before is not None:
+            _end_config_thread(_native_threads() - before)
 
     def start(self, *, with_shapes: bool = False) -> None:
         if prepared is not self:

@@ -6,7 +6,6 @@ import contextlib
 import sys
 import weakref
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
 import torch
@@ -97,6 +96,10 @@ class _OpenWindow:
         self._calls: list[tuple[traced.ModelCall, range]] = []  # with the sequence numbers of their nodes
         self._call: tuple[traced.ModelCall, int] | None = None
         self._passes = 0
+        self._gradients: dict[
+            int, traced.UnusedGradients
+        ] = {}  # of the latest pass, by their optimizers' ids
+        self._pass_is_used = False
         began = context.rows.began
         self._began_late = began is None or began.totals_ns[DATA:OWN] != self.thread.totals_ns[DATA:OWN]
         self._stepped: set[int] = set()
@@ -138,6 +141,11 @@ class _OpenWindow:
                     OPTIMIZER: self._before_update,
                 }[phase](subject)
         self.modules.enter_phase(phase)
+        if not self._is_first_step and self._gradients and phase in (FORWARD, OPTIMIZER):
+            # The primary optimizer ends the step, so the others may step just after it.
+            self._gradients.pop(id(subject), None)
+            if phase == FORWARD:
+                self._settle_gradients()
         if phase == FORWARD:
             self.module_entered(subject, is_top_level=True)
 
@@ -163,15 +171,15 @@ class _OpenWindow:
     def _chain(self) -> tuple[Frame, ...]:
         return self._lines.chain or user_code.chain(sys._getframe())
 
-    def _returned(self, frame: FrameType, result: object) -> None:
-        """A function that called no module has returned."""
+    def _returned(self, result: object, has_modules: bool) -> None:
+        """One of the user's functions has returned."""
         chain = self._lines.chain
         if result is None or self.thread.phase == BACKWARD or not self._values.wants_result(chain, self.step):
             return
         if next(objects.tensors_in(result), None) is not None and self._may_copy():
             try:
                 with self._inspecting():
-                    self._values.add_result(result, chain, self.step)
+                    self._values.add_result(result, chain, self.step, has_modules)
             except Exception as error:  # the tracer would pass it on to the job
                 if interpreter.raised_by_signal_handler(error):
                     raise
@@ -230,12 +238,22 @@ class _OpenWindow:
         sequences = set(map(autograd_graph.sequence, nodes))
         for call, made in self._calls:
             call.has_backward |= len(nodes) >= autograd_graph.MAX_NODES or not sequences.isdisjoint(made)
-        self._found.unheld = self._found.unheld or training.unheld_gradients(nodes, self._optimizers())
+        self._settle_gradients()
+        self._gradients = training.gradients_of(nodes, self._optimizers(), self._chain())
+        if unheld := self._gradients.pop(0, None):
+            self._found.unused_gradients.append(unheld)
         self._note_memory(
             training.tensor_memory(self._parameters(), self._optimizers(), nodes, self._lines.line_of_node)
         )
 
+    def _settle_gradients(self) -> None:
+        """Gradients were wasted if another optimizer has used the latest pass, and theirs has not."""
+        if self._pass_is_used:
+            self._found.unused_gradients += self._gradients.values()
+        self._gradients, self._pass_is_used = {}, False
+
     def _before_update(self, optimizer: object) -> None:
+        self._pass_is_used |= self._gradients.pop(id(optimizer), None) is not None
         if id(optimizer) in self._stepped or len(self._stepped) >= _MAX_OPTIMIZERS:
             return
         self._stepped.add(id(optimizer))

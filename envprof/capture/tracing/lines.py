@@ -39,6 +39,8 @@ _ACTS: dict[str, tuple[tuple[str, ...], traced.Act]] = {
     "savefig": (("matplotlib/figure.py",), "log"),
     "add_histogram": (("writer.py",), "log"),
     "add_image": (("writer.py",), "log"),
+    "__getitem__": (("pandas/core/indexing.py",), "row"),
+    "_str": (("torch/_tensor_str.py",), "log"),
     "checkpoint": (("torch/utils/checkpoint.py",), "checkpoint"),
     "empty_cache": (("torch/cuda/memory.py",), "empty_cache"),
 }
@@ -47,12 +49,12 @@ Place = tuple[str, int, str]
 
 
 class TracedLines(LineRanges):
-    """It is made for one window. `on_return` hears of each of the user's functions that returns a value."""
+    """It is made for one window. `on_return` gets each function's result, and whether it called a module."""
 
     max_runs = 2000
 
     def __init__(
-        self, context: Context, modules: ModuleStack, on_return: Callable[[FrameType, object], None]
+        self, context: Context, modules: ModuleStack, on_return: Callable[[object, bool], None]
     ) -> None:
         super().__init__(context)
         self.hook = self._timed_event
@@ -148,8 +150,8 @@ class TracedLines(LineRanges):
             self._entries[id(frame)] = self._modules.entries
         elif id(frame) == self._holder:
             self._holder = 0
-        elif event == "return" and self._entries.pop(id(frame), None) == self._modules.entries:
-            self._on_return(frame, argument)
+        elif event == "return":
+            self._on_return(argument, self._entries.pop(id(frame), None) != self._modules.entries)
         if event != "call":
             self._event(frame, event, argument)
         self._switch(is_run=event == "line")

@@ -16,6 +16,7 @@ from envprof.store import traced
 from envprof.store.samples import Frame
 
 _MAX_LINES = 20
+_MAX_OWNERS = 4
 _FRAMES_IN_MODEL = 4
 _MAX_LISTED_NODES = 20_000
 _FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
@@ -86,30 +87,49 @@ def optimizer_use(optimizer: object, chain: tuple[Frame, ...]) -> traced.Optimiz
     )
 
 
-def unheld_gradients(nodes: list[Any], optimizers: Iterable[object]) -> traced.UnheldGradients | None:
-    """None also if the optimizers hold none of the graph's parameters, as with master weights."""
-    held = {id(parameter) for optimizer in optimizers for parameter in held_parameters(optimizer)}
-    leaves = {node: found for node in nodes if (found := autograd_graph.parameter(node)) is not None}
-    unheld = {
-        node: leaf
-        for node, leaf in leaves.items()
-        if isinstance(leaf, torch.nn.Parameter) and id(leaf) not in held
+def gradients_of(
+    nodes: list[Any], optimizers: list[object], chain: tuple[Frame, ...]
+) -> dict[int, traced.UnusedGradients]:
+    """The part of a backward pass that only one optimizer needs, by its id. 0 stands for no optimizer.
+
+    Empty unless the pass serves several. So it is also where the optimizers hold only master weights.
+    """
+    owners = {
+        id(parameter): id(optimizer) for optimizer in optimizers for parameter in held_parameters(optimizer)
     }
-    if not unheld or not held & set(map(id, leaves.values())) or len(nodes) >= autograd_graph.MAX_NODES:
-        return None
-    needless, shared = set(unheld), []
-    for node in sorted((node for node in nodes if node not in leaves), key=autograd_graph.sequence):
-        inputs = [following in needless for following, _ in node.next_functions if following is not None]
+    leaves = {node: found for node in nodes if (found := autograd_graph.parameter(node)) is not None}
+    by_owner: dict[int, list[Any]] = collections.defaultdict(list)
+    for node, leaf in leaves.items():
+        if id(leaf) in owners or isinstance(leaf, torch.nn.Parameter):
+            by_owner[owners.get(id(leaf), 0)].append(node)
+    if not 2 <= len(by_owner) <= _MAX_OWNERS or len(nodes) >= autograd_graph.MAX_NODES:
+        return {}
+    inner = sorted((node for node in nodes if node not in leaves), key=autograd_graph.sequence)
+    found = {}
+    for owner, own in by_owner.items():
+        needless, shared = _only_for(own, inner)
+        found[owner] = traced.UnusedGradients(
+            chain=chain,
+            is_held=bool(owner),
+            tensors=len(own),
+            elements=sum(leaves[node].numel() for node in own),
+            needless_nodes=needless[:_MAX_LISTED_NODES],
+            shared_nodes=shared[:_MAX_LISTED_NODES],
+        )
+    return found
+
+
+def _only_for(leaves: list[Any], inner: list[Any]) -> tuple[list[int], list[int]]:
+    """The numbers of the nodes that lead only to these leaves, and of those that lead to others too."""
+    known, only, partly = set(leaves), [], []
+    for node in inner:
+        inputs = [following in known for following, _ in node.next_functions if following is not None]
         if inputs and all(inputs):
-            needless.add(node)
+            known.add(node)
+            only.append(autograd_graph.sequence(node))
         elif any(inputs):
-            shared.append(node)
-    return traced.UnheldGradients(
-        tensors=len(unheld),
-        elements=sum(leaf.numel() for leaf in unheld.values()),
-        needless_nodes=[autograd_graph.sequence(node) for node in needless - set(unheld)][:_MAX_LISTED_NODES],
-        shared_nodes=list(map(autograd_graph.sequence, shared))[:_MAX_LISTED_NODES],
-    )
+            partly.append(autograd_graph.sequence(node))
+    return only, partly
 
 
 def tensor_memory(

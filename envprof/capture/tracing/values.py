@@ -41,6 +41,7 @@ class ValueSamples:
         self._sequences: list[_Sample] = []
         self._labels: list[_Sample] = []
         self._label_count = 0
+        self._from_modules: set[Chain] = set()
         self._floats: list[_Sample] = []
         self._results: dict[Chain, dict[int | None, torch.Tensor]] = {}  # by step
 
@@ -75,11 +76,13 @@ class ValueSamples:
         ):
             self._floats.append(_Sample(_spread(tensor), chain, name))
 
-    def add_result(self, result: object, chain: Chain, step: int | None) -> None:
+    def add_result(self, result: object, chain: Chain, step: int | None, has_modules: bool) -> None:
         first = next(objects.tensors_in(result), None)
         is_known = chain in self._results
         if _is_plain(first) and not first.requires_grad and (is_known or len(self._results) < _MAX_SAMPLES):
             self._results.setdefault(chain, {}).setdefault(step, _spread(first))
+            if has_modules:
+                self._from_modules.add(chain)
 
     def wants_result(self, chain: Chain, step: int | None) -> bool:
         return (
@@ -101,12 +104,20 @@ class ValueSamples:
                     sample.name,
                     sample.chain,
                 )
+        found.constants = self._constants()
+        return found
+
+    def _constants(self) -> list[Chain]:
+        """A model's constant result counts only beside one that changes, or the job's input is constant."""
+        same, changes = [], False
         for chain, by_step in self._results.items():
             first, *later = map(_read, by_step.values())
+            is_equal = all(np.array_equal(first, other) for other in later)
+            changes |= not is_equal and chain in self._from_modules
             # A sample of equal values may have missed all that changes.
-            if later and (first != first[0]).any() and all(np.array_equal(first, other) for other in later):
-                found.constants.append(chain)
-        return found
+            if later and is_equal and (first != first[0]).any():
+                same.append(chain)
+        return [chain for chain in same if changes or chain not in self._from_modules]
 
 
 @contextlib.contextmanager
