@@ -160,6 +160,8 @@ def add(evidence: Evidence) -> None:
     """Gives the rules their work, and the costliest segments and the evaluation their operators."""
     process, found = evidence.process, evidence.derived(TracedSteps)
     evidence.set_work(found.work())
+    if evidence.has("traced"):
+        process.traced_steps = [step.step or 0 for step in evidence.window.steps[: int(evidence.work.steps)]]
     if process.evaluation and found.evaluation:
         process.evaluation.operators = found.operators(found.evaluation)
     segments = zip(process.segments or (), evidence.by_segment, strict=False)

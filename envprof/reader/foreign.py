@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from envprof.analysis import hardware_use
+from envprof.analysis import charts, hardware_use
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.trace.numbers import TraceNumbers, analyse, each_file
 from envprof.analysis.trace.pace import from_trace
@@ -30,10 +30,11 @@ def summarise_trace(path: Path, progress: Progress | None = None) -> Summary:
     evidence = Evidence(process, traces=lambda: views)
     try:
         hardware_use.add_for_trace(evidence, views[0])
+        charts.add_for_trace(process, views[0])
     except (ArithmeticError, LookupError, ValueError) as error:
         cause = f"{type(error).__name__}: {str(error)[:100]}"
         process.messages.append(
-            Message("analysis-failed", f"the efficiency of {storable(path.name)} is missing ({cause}).")
+            Message("analysis-failed", f"figures of {storable(path.name)} are missing ({cause}).")
         )
     return Summary(processes=[process], findings=engine.judge_process(evidence))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ from envprof.analysis.option_tables import Keep
 from envprof.analysis.ranks.changes import is_extra
 from envprof.analysis.steps import StepTable, as_calls, count, percentile_us, without_idle
 from envprof.analysis.trace.numbers import TraceNumbers, analyse, views
+from envprof.analysis.trace.view import TraceView
 from envprof.messages import InputError, Message
 from envprof.rules import engine
 from envprof.store import activity, records, snapshots, steps, system
@@ -54,7 +56,8 @@ def summarise_process(
     start, end = log.start, log.end
     process, table = _outline(folder, log)
     tabled = {} if _threads_overlap(folder, process) else _tabled_windows(log, table)
-    numbers = _trace_numbers(folder, tabled, process.messages, progress)
+    last_view: deque[TraceView] = deque(maxlen=1)
+    numbers = _trace_numbers(folder, tabled, process.messages, progress, last_view.append)
     process = replace(
         process,
         options=start.options,
@@ -88,6 +91,7 @@ def summarise_process(
         "the efficiency and memory by kind": partial(hardware_use.add, evidence),
         "the details": partial(option_tables.add, process, files, keep),
         "the charts": partial(charts.add, process, files),
+        "the timeline's spans": partial(charts.add_timeline, evidence, last_view),
         "the figures for comparisons": partial(baseline.add, evidence),
         "the figures for ranks": partial(ranks.add, evidence),
     }
@@ -98,6 +102,8 @@ def summarise_process(
     with damage.contained(folder, "the trends", process.messages):
         process.checkup = engine.checkup(evidence)
     summary.findings = engine.judge_process(evidence)
+    with damage.contained(folder, "the source lines", process.messages):
+        charts.add_source(evidence, summary.findings)
     return summary
 
 
@@ -177,13 +183,20 @@ def _trace_numbers(
     tabled: dict[str, records.WindowSaved],
     messages: list[Message],
     progress: Progress | None,
+    on_view: Callable[[TraceView], None],
 ) -> TraceNumbers | None:
     """Analyses the traces. A window whose trace cannot be read is removed from `tabled`."""
     if not tabled:
         return None
     paths = _paths(folder, tabled)
     unreadable: dict[Path, InputError] = {}
-    numbers = analyse(list(paths.values()), progress, only_steps=_whole_steps(tabled), unreadable=unreadable)
+    numbers = analyse(
+        list(paths.values()),
+        progress,
+        only_steps=_whole_steps(tabled),
+        unreadable=unreadable,
+        on_view=on_view,
+    )
     for name, path in paths.items():
         if path in unreadable:
             messages.append(Message("trace-unreadable", f"operators are missing: {unreadable[path]}."))

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 MarkKind = Literal["slow", "recorded", "evaluation"]
 MemoryKind = Literal["host", "device_allocated", "device_reserved"]
+LaneKind = Literal["phases", "lines", "modules", "ranges", "operators", "stream"]
 
 
 class Marks(Struct, kw_only=True):
@@ -49,6 +50,47 @@ class Flame(Struct, kw_only=True):
     nodes: list[FlameNode]  # each followed by its callees, longest first
 
 
+class Span(Struct, array_like=True, gc=False):
+    row: int  # in its lane
+    start_us: float
+    duration_us: float
+    name: int  # a position in `Timeline.names`
+    events: int  # above 1, it stands for short neighbours and has the name of the longest
+
+
+class Lane(Struct, kw_only=True):
+    kind: LaneKind
+    title: str
+    spans: list[Span]  # in the order of their starts
+
+
+class Timeline(Struct, kw_only=True):
+    """One recorded step. Times count from its beginning, and include the cost of recording."""
+
+    step: int | None  # None for a whole trace without steps
+    step_us: float  # on the host
+    duration_us: float  # until the work that it launched was done
+    events: int  # with those that no span stands for
+    names: list[str]
+    lanes: list[Lane]
+    trace: str | None = None  # the file of a traced step, inside the process's folder
+
+    def __post_init__(self) -> None:
+        names = (span.name for lane in self.lanes for span in lane.spans)
+        if not self.duration_us > 0 or not all(0 <= name < len(self.names) for name in names):
+            raise ValueError("the timeline has no length, or a span without a name")
+
+
+class SourceFile(Struct, kw_only=True):
+    """The text around the lines that the summary names."""
+
+    file: str
+    lines: dict[int, str]  # by their numbers
+    changed: bool = False  # it was written after the job began, so its lines may have moved
+
+
 class Charts(Struct, kw_only=True):
     steps: StepSeries | None = None
     flames: list[Flame] = []
+    timeline: Timeline | None = None
+    source: list[SourceFile] = []

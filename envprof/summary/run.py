@@ -91,6 +91,7 @@ class Process(Struct, kw_only=True):
     evaluation: Evaluation | None = None
     segments: list[Segment] | None = None
     serving: Serving | None = None
+    traced_steps: list[int] | None = None  # that the next five fields rest on
     hotspots: list[Hotspot] | None = None
     module_classes: list[ModuleClass] | None = None
     efficiency: Efficiency | None = None

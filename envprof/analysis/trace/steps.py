@@ -15,7 +15,7 @@ from envprof.tracefile.model import Kind, Trace
 
 # Time in several phases goes to the first: a closure runs forward inside the optimizer's step,
 # and activation checkpointing runs it inside backward.
-_PHASES = {
+PHASE_RANGES = {
     "data": re.compile(r"enumerate\(Data(?:Loader|Pipe)\)#"),
     "backward": re.compile(
         r"autograd::engine::evaluate_function: |torch::autograd::AccumulateGrad$|\w+Backward\d*$"
@@ -51,7 +51,7 @@ class StepTotals:
         steps_here[trace.thread[rows]] = True
         host = trace.rows(Kind.OPERATOR, Kind.RANGE, Kind.PYTHON)
         claimed, claimed_ns = union(steps.start_ns[:0], steps.end_ns[:0]), 0
-        for phase, pattern in _PHASES.items():
+        for phase, pattern in PHASE_RANGES.items():
             ranges = host[named(trace, host, pattern.match)]
             if phase != "backward":
                 # Only autograd's threads run while the step waits; a prefetching thread costs it nothing.
