@@ -104,8 +104,9 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     return list(kept.values())
 
 
-def _urgency(finding: Finding) -> tuple[int, bool, bool, float]:
+def _urgency(finding: Finding) -> tuple[int, bool, bool, int, bool, float]:
     # A summary from a later release can hold ids that have no rule here.
     order = RULES[finding.id].order if finding.id in RULES else 0
     informs = finding.severity == "info"
-    return min(order, 0), informs, informs and order > 0, -(finding.share or 0)
+    is_mild = finding.severity != "critical"
+    return min(order + 1, 0), informs, is_mild, min(order, 0), informs and order > 0, -(finding.share or 0)

@@ -43,7 +43,8 @@ def rule(
     host_time: it judges the host's time, so it only informs where the device's idle time is unknown.
     peer_wait: a wait for another rank can look like this finding, on the host's clock or on the device's.
     supersedes: given one of its findings and another rule's, says whether the second is to be dropped.
-    order: below 0, its findings come before all others. Above 0, they come last among those that only inform.
+    order: below -1, its findings come before all others, and at -1 before those of their severity.
+        Above 0, they come last among those that only inform.
     per_segment: it looks for a change over time, which a new model would fake, so it judges segments apart.
     """
 

@@ -39,7 +39,7 @@ class _Rank(NamedTuple):
     pace: Pace
 
 
-# While one rank holds up the rest, nothing that the rest do matters.
+# While one rank holds up the rest, what the rest do matters less, so it leads the findings of its severity.
 @rule("straggler", needs={"ranks"}, order=-1)
 def find(evidence: Evidence) -> list[Finding]:
     ranks = [_Rank(number, p, p.live.pace) for number, p in evidence.ranks.items() if p.live and p.live.pace]
@@ -205,7 +205,7 @@ def _finding(slow: list[_Rank], peers: list[_Rank], wait_us: float, cause: str, 
             Figure("the others wait for it", round(wait_us, 3), "us"),
             Figure("it waits", first.pace.waiting_us, "us"),
             Figure("step", round(step_us, 3), "us"),
-            Figure("ranks that wait", len(peers), "count"),
+            Figure("number of waiting ranks", len(peers), "count"),
         ],
     )
     found.rank, found.other_ranks = first.number, sorted(rank.number for rank in slow[1:])

@@ -184,7 +184,8 @@ def test_a_slow_device_is_found_in_traces_whose_clocks_disagree(tmp_path):
 @pytest.mark.skipif(not PUBLIC.exists(), reason="the public traces are absent")
 def test_the_public_job_of_eight_ranks():
     summary = load_summary([PUBLIC / "dlrm-8rank"])
-    first = summary.findings[0]
+    idle, first = summary.findings[:2]
+    assert (idle.id, idle.severity, first.severity) == ("device-idle", "critical", "warning")
     # Rank 7's collectives take 1,746 us, and the median of the others' 6,251 us.
     assert (first.id, first.rank, first.evidence[0].value) == ("straggler", 7, 4505)
     assert "This rests on 1 step" in first.advice
