@@ -48,9 +48,10 @@ def _named(process: Process, findings: Sequence[Finding]) -> Iterator[Location]:
     # The findings across ranks are made later, from these lines.
     for thread in live.hang.threads[:1] if live and live.hang else ():
         yield from reversed(thread.chain)
-    yield from (line.chain[-1] for line in (live.pace.lines if live and live.pace else ()) if line.chain)
+    chains = [line.chain for line in (live.pace.lines if live and live.pace else ()) if line.chain]
+    yield from (chain[-1] for chain in chains)
     yield from (spot.location for spot in process.hotspots or ())
-    yield from (call for finding in findings for call in finding.chain)
+    yield from (call for chain in [*(finding.chain for finding in findings), *chains] for call in chain)
     yield from (line.location for line in (process.evaluation.lines if process.evaluation else ()))
     yield from (line.location for line in (process.memory_by_kind.lines if process.memory_by_kind else ()))
 

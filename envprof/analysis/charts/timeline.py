@@ -98,8 +98,10 @@ def _host_lanes(view: TraceView, step: _Stretch) -> Iterator[_Events]:
     trace = view.trace
     marked = _by_thread(trace, "phases", trace.rows(Kind.FRAMEWORK), step)
     yield from marked or _phases_from_ranges(trace, step)
-    if view.lines:
-        yield from _by_thread(trace, "lines", view.lines.rows, step)
+    if lines := view.lines:
+        # The calls around the whole step would fill the lane's rows, and say nothing about it.
+        is_around = (lines.start_ns <= step.start_ns) & (lines.end_ns >= step.end_ns)
+        yield from _by_thread(trace, "lines", lines.rows[~is_around], step)
     if view.modules:
         yield from _by_thread(trace, "modules", view.modules.rows, step)
     yield from _by_thread(trace, "ranges", trace.rows(Kind.RANGE), step)
@@ -173,17 +175,20 @@ def _spans(events: _Events, most: int, names: dict[str, int]) -> list[Span]:
     """Each goes into the first row that is free, and so below the spans around it. It adds to `names`."""
     spans: list[Span] = []
     free_from_ns = [0] * _MAX_ROWS
-    for start_ns, end_ns, name, count in sorted(_reduced(events, most), key=lambda e: (e[0], -e[1])):
-        row = next((row for row, free_ns in enumerate(free_from_ns) if free_ns <= start_ns), None)
-        if row is not None:
-            free_from_ns[row] = end_ns
-            number = names.setdefault(storable(events.label(name)), len(names))
-            spans.append(Span(row, to_us(start_ns), to_us(end_ns - start_ns), number, count))
+    numbers: dict[int, int] = {}
+    for start_ns, end_ns, name, count in _reduced(events, most).T.tolist():
+        for row, free_ns in enumerate(free_from_ns):
+            if free_ns <= start_ns:
+                free_from_ns[row] = end_ns
+                if name not in numbers:
+                    numbers[name] = names.setdefault(storable(events.label(name)), len(names))
+                spans.append(Span(row, start_ns / 1000, (end_ns - start_ns) / 1000, numbers[name], count))
+                break
     return spans
 
 
-def _reduced(events: _Events, most: int) -> Iterator[tuple[int, int, int, int]]:
-    """The start, end, name and number of events of at most `most` spans.
+def _reduced(events: _Events, most: int) -> Ints:
+    """The start, end, name and number of events of at most `most` spans, as four rows in the order of time.
 
     The shortest events are dropped where a longer one holds them. Elsewhere they are joined with their
     neighbours, so that a busy lane does not look idle.
@@ -200,8 +205,8 @@ def _reduced(events: _Events, most: int) -> Iterator[tuple[int, int, int, int]]:
         if len(long) + len(firsts) <= most:
             break
         least_ns += least_ns // 2 + 1
-    columns = (column[long].tolist() for column in (start_ns, end_ns, name))
-    yield from ((start, end, its_name, 1) for start, end, its_name in zip(*columns, strict=True))
-    for joined in np.split(short, firsts[1:]) if len(short) else ():
-        longest = joined[duration_ns[joined].argmax()]
-        yield int(start_ns[joined[0]]), int(end_ns[joined[-1]]), int(name[longest]), len(joined)
+    counts = np.diff(firsts, append=len(short))
+    longest = short[np.lexsort((-duration_ns[short], np.repeat(firsts, counts)))][firsts]
+    joined = [start_ns[short[firsts]], end_ns[short[firsts + counts - 1]], name[longest], counts]
+    spans = np.hstack([[start_ns[long], end_ns[long], name[long], np.ones_like(long)], joined])
+    return spans[:, np.lexsort((-spans[1], spans[0]))]
