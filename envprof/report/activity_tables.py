@@ -5,8 +5,7 @@ from __future__ import annotations
 from msgspec.structs import asdict
 
 from envprof.report import overview
-from envprof.report.findings import place
-from envprof.report.table_model import CALLS, NAME, Cell, Column, Table, rows_of, time_column
+from envprof.report.table_model import CALLS, NAME, Cell, Column, Table, line_cell, rows_of, time_column
 from envprof.summary.run import Process
 
 _SHARE = Column("share", "share", "share")
@@ -33,7 +32,7 @@ def _evaluation(process: Process) -> Table:
     found, rows = process.evaluation, list[tuple[Cell, ...]]()
     if found:
         parts = [("phase", name, share) for name, share in found.phase_share.items() if share]
-        parts += [("line", place(line.location), line.share) for line in found.lines]
+        parts += [("line", line_cell(line.location), line.share) for line in found.lines]
         rows = [(kind, name, share * found.total_us, share) for kind, name, share in parts]
     columns = (Column("kind", "kind", "text"), NAME, time_column("time"), _SHARE)
     return Table("evaluation", f"{_title(process)} by phase and line", columns, rows)

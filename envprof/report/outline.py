@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import asdict
@@ -11,6 +12,7 @@ from msgspec.structs import asdict
 from envprof import units
 from envprof.report import overview
 from envprof.report.tables import Cell, Column, Table
+from envprof.summary.findings import Finding
 from envprof.summary.run import PhaseShare, Process, Summary, Window
 
 PHASES = PhaseShare.__struct_fields__
@@ -37,24 +39,43 @@ class Note:
     whose: str  # empty if it is the whole run's
 
 
-def detailed(summary: Summary) -> list[Process]:
-    """The lead, then those that findings name, then those that did not finish. All, if they are few."""
-    latest = {
-        process.rank: process for process in sorted(summary.processes, key=lambda each: each.attempt or 0)
-    }
+def by_rank(summary: Summary) -> dict[int, Process]:
+    """Of the latest attempt. A rank's helpers may bear its number too, but they take fewer steps."""
+    ordered = sorted(summary.processes, key=lambda process: (process.attempt or 0, process.steps.count))
+    return {process.rank: process for process in ordered if process.rank is not None}
+
+
+def detailed(summary: Summary, most: int = MAX_DETAILED, notable: Iterable[int] = ()) -> list[Process]:
+    """The processes to show in full, the most important first. All, if they are few.
+
+    They are the rank of the first problem, the lead, the ranks of the other findings, the processes that did
+    not finish, and the `notable` ranks.
+    """
+    latest = by_rank(summary)
+    named = [(f, latest[f.rank]) for f in summary.findings if f.rank is not None and f.rank in latest]
     wanted = [
+        *(process for finding, process in named[:1] if finding.severity != "info"),
         overview.lead(summary),
-        *(latest[f.rank] for f in summary.findings if f.rank is not None and f.rank in latest),
+        *(process for _, process in named),
         *(process for process in summary.processes if process.status not in ("finished", "running")),
-        *(summary.processes if len(summary.processes) <= MAX_DETAILED else ()),
+        *(latest[rank] for rank in notable),
+        *(summary.processes if len(summary.processes) <= most else ()),
     ]
-    return list({id(process): process for process in wanted}.values())[:MAX_DETAILED]
+    return list({id(process): process for process in wanted}.values())[:most]
+
+
+def name(summary: Summary) -> str:
+    """The run's id, or the name of the trace file, or that of the folder of several."""
+    paths = [process.path for process in summary.processes if process.path]
+    if summary.run_id or not paths:
+        return summary.run_id or "traces"
+    return os.path.basename(os.path.commonpath(list(map(os.path.abspath, paths)))) or "traces"
 
 
 def title(summary: Summary) -> str:
     lead, count = overview.lead(summary), len(summary.processes)
     if not summary.run_id:
-        return f"{units.counted(count, 'trace')}, {overview.headline(lead)}"
+        return f"{name(summary)}, " + f"{count:,} traces, " * (count > 1) + overview.headline(lead)
     return overview.headline(lead, summary.throughput) + f", {count:,} processes" * (count > 1)
 
 
@@ -69,6 +90,14 @@ def facts(process: Process) -> list[tuple[str, str]]:
         )
         for name, text in overview.facts(process)
     ]
+
+
+def fix_title(finding: Finding) -> str:
+    """What stands before the change that a finding proposes."""
+    remarks = [f"predicted {finding.speedup:.2f}x faster"] if finding.speedup else []
+    if finding.fix:
+        remarks.append("changes the results" if finding.fix.changes_results else "keeps the results")
+    return f"Fix ({', '.join(remarks)})" if remarks else "Fix"
 
 
 def short_label(process: Process) -> str:
@@ -104,7 +133,9 @@ def processes_table(summary: Summary) -> Table:
     ]
     used = [index for index in range(len(columns)) if any(row[index] is not None for row in rows)]
     rows = [tuple(row[index] for index in used) for row in rows]
-    return Table("processes", "Processes", tuple(columns[index] for index in used), rows)
+    steps = "ordinary steps" if summary.run_id else "recorded steps"
+    basis = f"Times and shares are of each process's {steps}. A phase includes its waits for other ranks"
+    return Table("processes", "Processes", tuple(columns[index] for index in used), rows, basis=basis)
 
 
 def endings(summary: Summary) -> list[Note]:

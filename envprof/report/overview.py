@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from envprof import units
 from envprof.messages import printable
 from envprof.report.findings import file_line
+from envprof.report.names import shortened
 from envprof.summary.activity import Throughput
 from envprof.summary.run import Process, Summary
 
@@ -205,9 +206,8 @@ def _top_operators(process: Process) -> str | None:
     if not total_us:
         return None
     top = sorted(times, reverse=True)[:_TOP_OPERATORS]
-    text = "  ".join(
-        f"{clipped(name, _MAX_NAME_CHARS)} {units.percent(time_us / total_us)}" for time_us, name in top
-    )
+    short = shortened((name for _, name in top), _MAX_NAME_CHARS)
+    text = "  ".join(f"{short[name]} {units.percent(time_us / total_us)}" for time_us, name in top)
     communication_us = sum(device.communication_us for device in process.devices or ())
     shown_us = sum(
         time_us for time_us, name in times if name.startswith(("record_param_comms", "c10d::", "nccl"))

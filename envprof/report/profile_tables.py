@@ -36,9 +36,20 @@ def _profiles(process: Process) -> Profiles:
 
 
 def _regions(process: Process) -> Table:
-    times = map(_time, ("mean", "median", "p95", "max", "total"))
+    """A phase has the share that the overview gives it, beside its share of all the steps."""
     kind: tuple[str, str, Unit] = ("kind", "kind", "text")
-    return _fields("regions", "Phases and regions", process.regions, _NAME, kind, _CALLS, *times, _SHARE)
+    figures = (_NAME, kind, _CALLS, *map(_time, ("mean", "median", "p95", "max", "total")))
+    usual: tuple[str, str, Unit] = ("ordinary_share", "of ordinary steps", "share")
+    whole: tuple[str, str, Unit] = ("share", "of all steps" if process.steps.count else "share", "share")
+    rows = (
+        (
+            *(getattr(region, key) for key, _, _ in figures),
+            getattr(process.steps.phase_share, region.name, None) if region.kind == "phase" else None,
+            region.share,
+        )
+        for region in process.regions or ()
+    )
+    return _table("regions", "Phases and regions", rows, *figures, usual, whole)
 
 
 def _place(function: Function) -> str:

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
 
+from envprof.report.findings import place
+from envprof.summary.findings import Location
+
 Cell = str | int | float | None
 Unit = Literal["text", "id", "count", "us", "bytes", "share", "flops"]
 
@@ -26,6 +29,20 @@ class Table:
     columns: tuple[Column, ...]
     rows: list[tuple[Cell, ...]]
     omitted_rows: int = 0
+    basis: str = ""
+    """What its figures are of, and from which steps."""
+
+
+class LineCell(str):
+    """A cell that names a line of the job, which the page can link to."""
+
+    location: Location
+
+
+def line_cell(location: Location, before: str = "") -> LineCell:
+    cell = LineCell(before + place(location))
+    cell.location = location
+    return cell
 
 
 NAME = Column("name", "name", "text")

@@ -1,6 +1,7 @@
 """Which tables a summary has, as titled columns and rows that every format can show.
 
-To add a table, write a function from a process to a `Table` and list it in `_BUILDERS`.
+To add a table, write a function from a process to a `Table` and list it in `_BUILDERS`, and say in
+`basis.TABLES` what its figures are of.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from dataclasses import replace
 from operator import itemgetter
 
 from envprof.messages import InputError
-from envprof.report import activity_tables, option_tables, profile_tables, rank_tables, work_tables
+from envprof.report import activity_tables, basis, option_tables, profile_tables, rank_tables, work_tables
 from envprof.report.table_model import CALLS, NAME, Cell, Column, Table, Unit, rows_of, time_column
 from envprof.summary.run import Process, Steps
 
@@ -61,7 +62,22 @@ def _launch_delays(process: Process) -> Table:
 
 
 def _kernels(process: Process) -> Table:
-    return _per_device(process, "kernels", "Kernels", "kernels", NAME, CALLS, _TOTAL)
+    rows: list[tuple[Cell, ...]] = []
+    for device in process.devices or ():
+        whole_us = sum(kernel.total_us for kernel in device.kernels or ())
+        rows += [
+            (
+                device.index,
+                each.name,
+                each.calls,
+                each.total_us,
+                each.total_us / whole_us if whole_us else None,
+            )
+            for each in device.kernels or ()
+        ]
+    return Table(
+        "kernels", "Kernels", (_DEVICE, NAME, CALLS, _TOTAL, Column("share", "share", "share")), rows
+    )
 
 
 def _copies(process: Process) -> Table:
@@ -103,7 +119,8 @@ def tables(process: Process, *, sort: str | None = None, rows: int | None = None
         rows = (process.options or {}).get("row_limit", DEFAULT_ROW_LIMIT)
     sorts = _DEFAULT_SORTS if sort is None else (sort_key(sort), *_DEFAULT_SORTS)
     built = (build(process) for build in _BUILDERS)
-    return [_limit(_sort(_without_empty_columns(table), sorts), rows) for table in built if table.rows]
+    filled = (replace(table, basis=basis.TABLES[table.key](process)) for table in built if table.rows)
+    return [_limit(_sort(_without_empty_columns(table), sorts), rows) for table in filled]
 
 
 def sort_key(text: str) -> str:

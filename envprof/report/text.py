@@ -7,7 +7,8 @@ from typing import Any
 
 from envprof import units
 from envprof.messages import Message, printable
-from envprof.report import findings, outline, overview
+from envprof.report import basis, findings, outline, overview
+from envprof.report.names import shortened
 from envprof.report.tables import Cell, Table, Unit, tables
 from envprof.summary.run import Process, Summary
 
@@ -30,6 +31,12 @@ def render(summary: Summary, *, sort: str | None = None, rows: int | None = None
     lines += filter(None, [findings.all_clear(summary)])
     for finding in summary.findings:
         lines += findings.lines(finding, summary, with_evidence=True)
+        if fix := finding.fix:
+            lines += [
+                f"    {outline.fix_title(finding)}:",
+                *(f"        {line}" for line in fix.change.splitlines()),
+            ]
+    lines += [f"basis   {text}" for text in [basis.of_findings(summary)] if text]
     lines += _notes(message for message in summary.messages if message.id not in outline.ENDINGS)
     for process in summary.processes:
         lines += ["", *_process(process)]
@@ -50,11 +57,13 @@ def render_table(table: Table) -> list[str]:
         column = table.columns[index]
         texts = [column.title, *(printable(cell_text(row[index], column.unit)) for row in table.rows)]
         if index != order[-1]:
-            texts = [overview.clipped(text, _MAX_NAME_CHARS) for text in texts]
+            short = shortened(texts, _MAX_NAME_CHARS)
+            texts = [short[text] for text in texts]
         width = max(map(len, texts))
         columns.append([text.ljust(width) if column.unit == "text" else text.rjust(width) for text in texts])
     lines = [table.title, *("  " + "  ".join(row) for row in zip(*columns, strict=True))]
-    return lines + [f"  ... {table.omitted_rows:,} more (--rows -1 shows all)"] * bool(table.omitted_rows)
+    lines += [f"  ... {table.omitted_rows:,} more (--rows -1 shows all)"] * bool(table.omitted_rows)
+    return lines + [f"  basis: {table.basis}"] * bool(table.basis)
 
 
 def _notes(messages: Iterable[Message]) -> list[str]:
@@ -64,6 +73,8 @@ def _notes(messages: Iterable[Message]) -> list[str]:
 def _process(process: Process) -> list[str]:
     lines = [f"== {overview.label(process)}", overview.headline(process)]
     lines += overview.fact_lines(overview.facts(process))
+    bases = "\n".join(f"{titles}: {text}" for titles, text in basis.of_facts(process))
+    lines += overview.fact_lines([("basis", bases)] * bool(bases))
     windows = [window for window in process.windows if window.trace]
     for window in windows[:10]:
         remark = outline.window_remark(window)

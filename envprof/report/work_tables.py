@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from envprof.report.findings import place
-from envprof.report.table_model import CALLS, NAME, Cell, Column, Table, rows_of, time_column
+from envprof.report.table_model import CALLS, NAME, Cell, Column, Table, line_cell, rows_of, time_column
 from envprof.summary.run import Process
 
 _SHARE = Column("share", "share", "share")
@@ -15,7 +14,7 @@ def _hotspots(process: Process) -> Table:
     figures = (_SHARE, *map(time_column, ("python", "operator", "backward", "device")))
     spots = process.hotspots or []
     rows = [
-        (*row, place(spot.location), spot.source)
+        (*row, line_cell(spot.location), spot.source)
         for row, spot in zip(rows_of(figures, spots), spots, strict=True)
     ]
     return Table("hotspots", "Costly lines", (*figures, _LINE, Column("source", "source", "text")), rows)
@@ -49,7 +48,7 @@ def _memory_by_kind(process: Process) -> Table:
     found, rows = process.memory_by_kind, list[tuple[Cell, ...]]()
     if found:
         rows = [(kind, size) for kind, size in found.parts_bytes().items() if size]
-        rows += [(f"activations at {place(line.location)}", line.size_bytes) for line in found.lines]
+        rows += [(line_cell(line.location, "activations at "), line.size_bytes) for line in found.lines]
     return Table("memory_by_kind", "Tensor memory by kind", (NAME, _SIZE), rows)
 
 

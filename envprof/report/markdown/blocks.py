@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from envprof import units
 from envprof.messages import printable
-from envprof.report.overview import clipped
+from envprof.report.names import shortened
 from envprof.report.tables import Cell, Table, Unit
 from envprof.report.text import cell_text
 
@@ -35,22 +35,23 @@ def prose(text: str) -> str:
 
 def table(shown: Table) -> str:
     columns = shown.columns
+    short = shortened((cell for row in shown.rows for cell in row if isinstance(cell, str)), _MAX_CELL_CHARS)
     lines = [
         [prose(column.title) for column in columns],
         ["---" if column.unit == "text" else "--:" for column in columns],
         *(
-            [_cell(cell, column.unit) for cell, column in zip(row, columns, strict=True)]
+            [_cell(cell, column.unit, short) for cell, column in zip(row, columns, strict=True)]
             for row in shown.rows
         ),
     ]
     more = f"\n\n{units.counted(shown.omitted_rows, 'more row')} left out; `--rows -1` shows all."
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more * bool(shown.omitted_rows)
+    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return joined([prose(shown.basis) + "." * bool(shown.basis), grid]) + more * bool(shown.omitted_rows)
 
 
-def _cell(cell: Cell, unit: Unit) -> str:
-    text = clipped(cell_text(cell, unit), _MAX_CELL_CHARS)
+def _cell(cell: Cell, unit: Unit, short: Mapping[str, str]) -> str:
     # A table is split at its bars before code is recognised.
-    return code(text).replace("|", r"\|") if isinstance(cell, str) else text
+    return code(short[cell]).replace("|", r"\|") if isinstance(cell, str) else cell_text(cell, unit)
 
 
 def bullets(items: Iterable[str]) -> str:

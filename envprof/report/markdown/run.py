@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from envprof import units
 from envprof.messages import printable
-from envprof.report import findings, outline, overview
+from envprof.report import basis, findings, outline, overview
 from envprof.report.markdown.blocks import bullets, code, folded, joined, prose, table
 from envprof.report.tables import Table, tables
 from envprof.summary.findings import Finding
@@ -48,6 +48,7 @@ def _verdict(summary: Summary) -> Iterator[str]:
     yield from (_finding(finding, summary) for finding in summary.findings[: outline.MAX_FINDINGS])
     if (more := len(summary.findings) - outline.MAX_FINDINGS) > 0:
         yield f"{more:,} more findings are in summary.json."
+    yield prose(basis.of_findings(summary))
     for note in outline.notes(summary):
         yield " ".join(
             filter(None, [">", prose(note.text), note.whose and f"({prose(note.whose)})", code(note.id)])
@@ -60,7 +61,12 @@ def _finding(finding: Finding, summary: Summary) -> str:
         f" ({whose})" if whose else ""
     )
     evidence = "; ".join(f"{figure.label} {findings.figure_text(figure)}" for figure in finding.evidence)
-    details = [code(findings.calls(finding)), prose(finding.advice), f"{prose(evidence)} {code(finding.id)}"]
+    details = [code(findings.calls(finding)), prose(finding.advice)]
+    if finding.fix:
+        details.append(
+            f"{outline.fix_title(finding)}: {' '.join(map(code, finding.fix.change.splitlines()))}"
+        )
+    details.append(f"{prose(evidence)} {code(finding.id)}")
     return joined([heading, bullets(detail.strip() for detail in details if detail)])
 
 
@@ -77,6 +83,10 @@ def _slowest_first(processes: Table, rows: int) -> Table:
 
 def _process(process: Process, its_tables: list[Table]) -> Iterator[str]:
     yield bullets(f"**{title}:** {prose(text)}" for title, text in outline.facts(process))
+    if bases := basis.of_facts(process):
+        yield folded(
+            "What these figures are of", bullets(f"**{titles}:** {prose(text)}" for titles, text in bases)
+        )
     for each in its_tables:
         yield folded(html.escape(printable(each.title)), table(each))
     windows = [window for window in process.windows if window.trace]
