@@ -133,9 +133,14 @@ def _markdown(summary: Summary, args: argparse.Namespace) -> bytes:
 
 
 def _html(summary: Summary, args: argparse.Namespace) -> bytes:
+    import tempfile
+
+    from envprof.reader.load import paths_root
     from envprof.report import html
 
-    return html.render(summary, sort=args.sort, rows=args.rows).encode()
+    folder = args.output.parent if args.output else tempfile.gettempdir() if args.open else os.curdir
+    root = os.path.relpath(os.path.realpath(paths_root(args.paths)), os.path.realpath(folder))
+    return html.render(summary, sort=args.sort, rows=args.rows, root=root).encode()
 
 
 _FORMATS: dict[str, Callable[[Summary, argparse.Namespace], str | bytes]] = {

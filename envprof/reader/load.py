@@ -52,6 +52,17 @@ def load_summary(
     )
 
 
+def paths_root(paths: Sequence[Path]) -> Path:
+    """The folder that the paths in the summary of `paths` start from."""
+    if not paths:
+        return newest_run().path
+    found = (find_run(paths[0]) or _summary_file(paths[0])) if len(paths) == 1 else None
+    if isinstance(found, Path):  # a summary of the run, or of one of its processes
+        folder = found.absolute().parent
+        return folder.parent.parent if RunFolder(folder.parent.parent).exists() else folder
+    return found.path if found else Path()
+
+
 def _url(path: Path) -> str | None:
     """A `Path` has made one slash of a URL's two."""
     match = _URL_AS_PATH.fullmatch(str(path))

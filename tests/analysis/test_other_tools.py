@@ -3,8 +3,10 @@
 import gzip
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,28 @@ def test_perfetto_would_drop_no_slice(window):
     events = json.loads(gzip.decompress(window.read_bytes()))["traceEvents"]
     assert [event["name"] for event in events].count("across the step's end") == 3
     assert overlapping(events) == []
+
+
+def test_perfettos_trace_processor_loads_a_window(window):
+    """Perfetto's package would download the program, so only one that is already here is used."""
+    perfetto = pytest.importorskip("perfetto.trace_processor")
+    downloaded = Path.home().glob(".local/share/perfetto/prebuilts/trace_processor_shell*")
+    programs = [
+        shutil.which("trace_processor_shell"),
+        *(file for file in downloaded if os.access(file, os.X_OK)),
+    ]
+    if not (program := next(filter(None, programs), None)):
+        pytest.skip("Perfetto's trace_processor_shell is not on PATH, and its package only downloads it")
+    config = perfetto.TraceProcessorConfig(bin_path=str(program))
+    with perfetto.TraceProcessor(trace=str(window), config=config) as processor:
+        names = [row.name for row in processor.query("select name from slice")]
+        lost = processor.query("select name from stats where severity = 'data_loss' and value > 0")
+        assert [row.name for row in lost] == []
+    assert [names.count(name) for name in ("aten::addmm", 'say "hi" 漢', "across the step's end")] == [
+        3,
+        3,
+        3,
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:::hta.*")

@@ -9,11 +9,12 @@ from envprof.analysis.steps import StepTable
 from envprof.messages import Message
 from envprof.store import steps
 from envprof.store.samples import Frame, Samples, StackTime
-from envprof.summary.charts import Charts
-from envprof.summary.findings import Figure, Finding, Location
+from envprof.summary.charts import Charts, Lane, SourceFile, Span, Timeline
+from envprof.summary.findings import Figure, Finding, Fix, Location
 from envprof.summary.profiles import Region
 from envprof.summary.run import Process, Summary, Window
-from envprof.summary.trace import Operator
+from envprof.summary.trace import Device, Kernel, Operator
+from envprof.summary.work import Efficiency, Hotspot, OperatorEfficiency
 
 LIBRARY = "/env/site-packages/"
 
@@ -108,6 +109,66 @@ def stall(file="/src/job.py", function="save", **fields):
     return Finding(**defaults | fields)
 
 
+def hotspot(line, share, source=None, file="/src/job.py"):
+    times = {"python_us": 100.0, "operator_us": 2000.0, "backward_us": None, "device_us": None}
+    return Hotspot(
+        location=Location(file=file, line=line, function="save"), source=source, share=share, **times
+    )
+
+
+def timeline(name="aten::mm"):
+    """A step of 10 ms. `name` runs from 1 to 3 ms, and a short operator follows it."""
+    phases = [Span(0, 0.0, 4000.0, 0, 1), Span(0, 4000.0, 6000.0, 1, 1)]
+    its_operators = [Span(0, 1000.0, 2000.0, 2, 1), Span(0, 3000.0, 20.0, 3, 1)]
+    return Timeline(
+        step=7,
+        step_us=10_000,
+        duration_us=10_000.0,
+        events=4,
+        names=["forward", "backward", name, "aten::relu"],
+        lanes=[
+            Lane(kind="phases", title="phases", spans=phases),
+            Lane(kind="operators", title="operators", spans=its_operators),
+        ],
+    )
+
+
+def efficiency(name="aten::mm"):
+    """The ridge is at 10 FLOPs a byte. `name` is on the flat roof, and an addition far below the slope."""
+    alike = {"input_shapes": [[8, 8]], "dtype": "float32", "calls": 2}
+    return Efficiency(
+        flops_per_step=1e9,
+        flops_per_s=2.5e10,
+        peak_flops_per_s=1e11,
+        peak_bytes_per_s=1e10,
+        peak_source="table: X",
+        mfu=0.25,
+        uncounted_share=0.1,
+        operators=[
+            OperatorEfficiency(
+                name=name, flops=10**9, bytes=10**7, time_us=10_000, bound="compute", roof_share=1, **alike
+            ),
+            OperatorEfficiency(
+                name="aten::add",
+                flops=10**6,
+                bytes=10**6,
+                time_us=1000,
+                bound="memory",
+                roof_share=0.1,
+                **alike,
+            ),
+        ],
+    )
+
+
+def device(kernels_us):
+    """`kernels_us` maps names to times."""
+    busy_us = sum(kernels_us.values())
+    kernels = [Kernel(name=name, calls=1, total_us=us) for name, us in kernels_us.items()]
+    times = {"span_us": busy_us, "busy_us": busy_us, "compute_us": busy_us}
+    return Device(index=0, idle_us=0, communication_us=0, overlap_us=0, kernels=kernels, **times)
+
+
 def named(name):
     """A run with `name` wherever the job can put text of its own."""
     each = process(
@@ -121,5 +182,10 @@ def named(name):
         regions=[Region(name=name, calls=1, mean_us=1, total_us=1, share=0.5)],
         operators=[Operator(name=name, calls=1, self_cpu_us=1, total_cpu_us=1)],
     )
+    each.charts.source = [SourceFile(file=name, lines={21: name})]
+    each.charts.timeline = timeline(name)
+    each.hotspots = [hotspot(21, 0.5, name, name)]
+    each.efficiency = efficiency(name)
     finding = stall(name, name, message=name, advice=name, evidence=[Figure(name, 1, "count")])
+    finding.fix = Fix(id="fix", change=name, changes_results=False)
     return Summary(run_id=name, findings=[finding], processes=[each, msgspec.structs.replace(each, pid=8)])

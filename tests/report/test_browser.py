@@ -1,6 +1,7 @@
 """The page in headless Chromium."""
 
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -9,20 +10,37 @@ from envprof.report import html
 from envprof.report.html.run import MAX_BYTES
 from envprof.report.tables import tables
 from envprof.store import steps
-from envprof.summary.detail import Detail, Memory, MemorySeries, ModuleTime
+from envprof.summary.activity import Serving, Throughput
+from envprof.summary.charts import SourceFile
+from envprof.summary.detail import Detail, Memory, MemorySeries, ModuleTime, ShapeGroup
 from envprof.summary.findings import Checkup
 from envprof.summary.run import Process, Steps
 from envprof.summary.trace import Operator
+from envprof.summary.work import CriticalPath, MemoryByKind
 from tests.jobs import TRAINING
-from tests.report.builders import named, operators, process, ranks, run, stall, step_rows
+from tests.report.browser import TRACES, broken_links, column, in_view, unfolded
+from tests.report.builders import (
+    device,
+    efficiency,
+    hotspot,
+    named,
+    operators,
+    process,
+    ranks,
+    run,
+    stall,
+    step_rows,
+    timeline,
+)
+from tests.tracefile.builders import op, save
 
-TRACES = Path(__file__).parents[3] / "shared" / "traces"
 MARKUP = '</script><img src=x onerror="document.title=1">\'"><b id=mine>&amp;{{ 7 * 7 }}<!--'
 PHONE = {"viewport": {"width": 360, "height": 740}}
 
 
-def column(page, table, number):
-    return page.locator(f"#{table} tbody tr:visible td:nth-child({number})").all_inner_texts()
+def microseconds(text):
+    number, unit = text.split()
+    return float(number) * {"us": 1, "ms": 1000}[unit]
 
 
 def test_a_job_leaves_a_page_and_names_it(jobs, show):
@@ -38,7 +56,17 @@ def test_a_job_leaves_a_page_and_names_it(jobs, show):
     assert page.locator(".flame .own", has_text="pause (job.py:").count() == 1
     assert result.process["windows"][-1]["trace"] in page.inner_text("#traces")
     (loaded,) = load_summary([result.run_path]).processes
-    assert page.locator("section.table h2").all_inner_texts() == [table.title for table in tables(loaded)]
+    titles = page.locator("section.table h2").all_inner_texts()
+    assert sorted(titles) == sorted(table.title for table in tables(loaded))
+    assert page.locator("main svg").first.evaluate("chart => chart.closest('section').id") == "wall"
+    assert page.locator(".timeline .title").all_text_contents()[:3] == ["phases", "lines", "modules"]
+    assert f"Step {loaded.traced_steps[-1]}:" in page.inner_text("#timeline")
+    page.locator("#table-hotspots tr", has_text="optimizer.step()").get_by_role("link").click()
+    assert page.inner_text(":target code").strip() == "optimizer.step()"
+    assert broken_links(page) == []
+    files = page.locator("#traces li a").evaluate_all("links => links.map(link => link.href)")
+    assert len(files) == 3
+    assert all(Path(unquote(file.removeprefix("file://"))).is_file() for file in files)
 
 
 def test_findings_come_first_with_their_line(show):
@@ -52,7 +80,7 @@ def test_information_alone_does_not_hide_a_clean_verdict(show):
     healthy = process(checkup=Checkup(enough_steps=True))
     page = show(run(healthy, findings=[stall(id="cpu-contention", severity="info", message="Busy")]))
     verdict, information = page.locator("#findings h2").all_inner_texts()
-    assert (verdict[:17], information) == ("No problems found", "Busy")
+    assert (verdict, information) == ("None of the known causes was found to cost much.", "Busy")
 
 
 def test_sorting_goes_by_value_and_works_by_keyboard(show):
@@ -77,7 +105,7 @@ def test_sorting_goes_by_value_and_works_by_keyboard(show):
 
 def test_search_narrows_a_table(show):
     page = show(run())
-    page.get_by_role("searchbox").fill("OP1 aten")
+    unfolded(page, "table-operators").get_by_role("searchbox").fill("OP1 aten")
     assert column(page, "table-operators", 1) == ["aten::op11", "aten::op10", "aten::op1"]
     assert "3 of 12 rows match" in page.inner_text("#table-operators")
     page.get_by_role("searchbox").fill("")
@@ -96,7 +124,7 @@ def test_the_flame_graph_zooms_by_pointer_and_by_keys(show):
     save.locator("rect").click()
     assert (share(save), load.is_visible()) == (1, False)
     assert page.inner_text(".flame .reading") == "save (/src/job.py:21): about 250 ms, 25%"
-    for key in ("Escape", "Home", "ArrowRight", "Enter"):
+    for key in ("Escape", "ArrowUp", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     assert (share(load), save.is_visible()) == (1, False)
 
@@ -141,7 +169,9 @@ def test_names_stay_text(show):
     assert (page.locator("img, #mine").count(), page.locator("script").count()) == (0, 1)
     assert column(page, "table-regions", 1) == column(page, "table-operators", 1) == [MARKUP]
     assert page.locator(".flame text").first.text_content().startswith(MARKUP)
-    assert page.inner_text("#findings h2") == MARKUP
+    assert page.inner_text("#findings h2") == page.inner_text(".fix code") == MARKUP
+    assert page.inner_text(".listing code") == MARKUP
+    assert MARKUP in page.locator(".timeline .labels text").all_text_contents()
 
 
 def test_control_characters_are_shown_and_not_obeyed(show):
@@ -194,7 +224,7 @@ def test_one_slow_rank_among_1024_is_named(show):
     assert page.locator(".heat th small").all_inner_texts() == ["without 3", "without 900-901"]
     assert "Missing ranks: 3, 900-901" in page.inner_text("#findings")
     headings = page.locator(".process > summary").all_inner_texts()
-    assert [heading.split()[1] for heading in headings] == ["0", "517", "1023"]
+    assert [heading.split()[1] for heading in headings] == ["517", "0", "1023"]
     assert page.locator("#processes tbody tr").count() == 1021
     page.locator("#processes .scroll").scroll_into_view_if_needed()
     page.locator("#processes").get_by_role("button", name="median").click()
@@ -224,10 +254,18 @@ def test_empty_sections_name_their_option(show):
 @pytest.mark.skipif(not TRACES.exists(), reason="the public traces are not beside the checkout")
 def test_foreign_traces_of_eight_ranks(show):
     page = show(load_summary([TRACES / "dlrm-8rank"]))
-    assert page.locator(".heat tbody th").all_inner_texts() == list("01234567")
-    assert "idle 49%" in page.inner_text("#device-time")
+    assert page.locator(".heat tbody th").all_inner_texts() == [*"0123456", "7 straggler"]
+    assert "idle 76%" in page.inner_text("#device-time")
     assert any("nccl" in name for name in column(page, "table-kernels", 2))
-    assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
+    assert broken_links(page) == []
+    assert page.title() == "dlrm-8rank · envprof"
+    assert page.locator(".tags b").all_inner_texts() == ["Critical", "Warning", "Info", "Info"]
+    assert page.locator(".evidence dt", has_text="ranks").all_inner_texts() == ["number of waiting ranks"]
+    for row in page.locator(".heat tbody tr").all():
+        step_us, *parts_us = map(microseconds, row.locator("td").all_inner_texts())
+        assert sum(parts_us) == pytest.approx(step_us, abs=150)  # each is rounded to three digits
+    blamed = page.locator(".heat tr:has(td:not(.shade0, .waiting)) th")
+    assert blamed.all_inner_texts() == ["7 straggler"]
 
 
 def test_stalls_are_marked_where_they_are(show):
@@ -235,3 +273,222 @@ def test_stalls_are_marked_where_they_are(show):
     page = show(run(process(step_rows(durations_ms)), findings=[stall(steps=[10, 30])]))
     assert page.locator(".strip span").all_inner_texts() == ["2 stalled", "3 slow"]
     assert page.locator(".strip .stalled").get_attribute("d") == "M10 0h1v1h-1zM30 0h1v1h-1z"
+
+
+def test_long_tables_are_folded_and_a_link_opens_them(show):
+    page = show(run(process(hotspots=[hotspot(line, 0.05) for line in range(1, 15)])))
+    assert page.locator("#table-hotspots table").is_visible()
+    assert not page.locator("#table-operators table").is_visible()
+    page.goto(page.url + "#table-operators")
+    page.locator("#table-operators table").wait_for()
+
+
+def test_a_search_still_filters_after_back(show):
+    page = show(run())
+    unfolded(page, "table-operators").get_by_role("searchbox").fill("op11")
+    page.goto("about:blank")
+    page.go_back()
+    page.get_by_text("1 of 12 rows match").wait_for()
+    assert page.get_by_role("searchbox").input_value() == "op11"
+    assert column(page, "table-operators", 1) == ["aten::op11"]
+
+
+def test_sorting_a_scrolled_table_shows_its_top(show):
+    section = unfolded(show(run(process(operators=operators(90)))), "table-operators")
+    section.locator("tbody tr").last.scroll_into_view_if_needed()
+    section.get_by_role("button", name="calls").click()
+    assert section.locator(".scroll").evaluate("box => box.scrollTop") == 0
+    assert section.locator("td").first.inner_text() == "aten::op0"
+
+
+def test_a_shape_is_searched_as_a_whole(show):
+    shapes = [
+        "[[64, 128]]",
+        "[[128, 64]]",
+        "[[64, 3], [128]]",
+        "[[164, 1280]]",
+        "[[2, 64, 128]]",
+        *["[]"] * 4,
+    ]
+    groups = [
+        ShapeGroup(name="aten::mm", shapes=s, calls=64, self_cpu_us=128, total_cpu_us=1) for s in shapes
+    ]
+    page = show(run(process(detail=Detail(shapes=groups))))
+    search = unfolded(page, "table-shapes").get_by_role("searchbox")
+    for query in ("64, 128", "64x128", "mm 64 128", "64,128]"):
+        search.fill(query)
+        assert column(page, "table-shapes", 2) == ["[[64, 128]]", "[[2, 64, 128]]"], query
+    for query, found in {"[64, 128]": "[[64, 128]]", "[[64, 3], [128]]": "[[64, 3], [128]]"}.items():
+        search.fill(query)
+        assert column(page, "table-shapes", 2) == [found]
+
+
+def test_costs_are_on_a_narrow_screen(show):
+    each = process(operators=operators(3, "aten::" + "long" * 20 + "{}"), devices=[device({"k" * 300: 5})])
+    page = show(run(each), viewport={"width": 400, "height": 800})
+    cells = page.locator("#tables :is(td[data-v], th.number)")
+    edges = cells.evaluate_all("all => all.map(cell => cell.getBoundingClientRect().right)")
+    assert len(edges) > 20
+    assert 0 < min(edges) <= max(edges) <= 400
+
+
+def test_a_zoomed_flame_graph_says_so(show):
+    page = show(run())
+    notice = page.locator(".flame .zoom")
+    assert not notice.is_visible()
+    page.locator(".flame .own", has_text="save").locator("rect").click()
+    assert "Zoomed in on save (/src/job.py:21)" in notice.inner_text()
+    notice.get_by_role("button", name="Show all").click()
+    assert (notice.is_visible(), page.locator(".flame .own", has_text="load").is_visible()) == (False, True)
+
+
+def test_all_four_arrows_move_in_a_flame_graph(show):
+    page, visited = show(run()), []
+    for key in ("Down", "Down", "Down", "Down", "Up", "Right", "Down", "Up"):
+        page.locator(".flame > svg").press(f"Arrow{key}")
+        visited.append(page.inner_text(".flame .reading").split()[0])
+    assert visited == ["main", "load", "decode", "decode", "load", "save", "save", "main"]
+
+
+def test_a_long_kernel_name_can_be_read_and_searched_in_full(show):
+    long = "void kernel<" + "float, " * 100 + "needle, " + "int, " * 100 + ">"
+    kernels_us = {long: 600, **{f"short{number}": 25 for number in range(8)}}
+    page = show(run(process(devices=[device(kernels_us)])))
+    section = unfolded(page, "table-kernels")
+    section.get_by_role("searchbox").fill("needle")
+    assert column(page, "table-kernels", 5) == ["75.0%"]
+    assert "needle" not in column(page, "table-kernels", 2)[0]
+    section.locator("td summary").click()
+    assert column(page, "table-kernels", 2)[0].endswith(long)
+
+
+def test_the_page_of_a_trace_has_its_files_name(show, tmp_path):
+    info = {"rank": 0, "world_size": 2}
+    page = show(load_summary([save(tmp_path, [op("aten::mm", 0, 5)], "bert.json", distributedInfo=info)]))
+    assert page.title() == "bert.json · envprof"
+    assert page.inner_text("h1").startswith("bert.json")
+    assert page.get_attribute("#traces li a", "href") == (tmp_path / "bert.json").as_uri()
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_every_mention_of_a_rank_leads_to_it(show, scripts):
+    summary = ranks(4, slow=2)
+    summary.findings = [stall(rank=2), stall(rank=3)]
+    page = show(summary, java_script_enabled=scripts)
+    assert page.locator(".process[open] > summary").inner_text().startswith("rank 2")
+    for link, rank in ((".tags a >> nth=1", 3), (".heat th a >> nth=1", 1), ("#processes td a >> nth=0", 0)):
+        page.click(link)
+        assert page.inner_text(":target > summary").startswith(f"rank {rank}")
+        assert page.locator(":target").get_attribute("open") is not None or not scripts
+
+
+def test_the_rank_stays_in_view_over_its_sections(show):
+    page = show(ranks(4))
+    page.get_by_role("navigation", name="Sections", exact=True).get_by_role("link", name="rank 3").click()
+    block = page.locator(".process", has=page.get_by_role("navigation", name="Sections of rank 3"))
+    block.get_by_role("link", name="Python stacks").click()
+    assert in_view(block.locator("> summary"))
+    assert in_view(block.get_by_role("heading", name="Python stacks"))
+
+
+def test_a_rank_without_sections_leads_to_its_row(show):
+    page = show(ranks(20, slow=13))
+    assert [text.split()[1] for text in page.locator(".process > summary").all_inner_texts()] == ["0", "13"]
+    page.locator(".heat").get_by_role("link", name="17").click()
+    assert page.locator(":target td").last.inner_text() == "processes/rank17-node-7"
+    assert in_view(page.locator(":target td").first)
+
+
+def test_a_finding_leads_into_the_annotated_source_and_back(show):
+    each = process(hotspots=[hotspot(21, 0.4), hotspot(21, 0.17)])
+    lines = {20: "def save():", 21: "    upload()", 30: "save()"}
+    each.charts.source = [
+        SourceFile(file="/a.py", lines={21: ""}),
+        SourceFile(file="/src/job.py", lines=lines),
+    ]
+    page = show(run(each, findings=[stall()]))
+    page.locator(".chain").get_by_role("link", name="job.py:21").click()
+    line = page.locator(":target")
+    assert line.locator("> *").all_inner_texts()[:4] == [
+        "57%",
+        "21",
+        "    upload()",
+        "Python 200 us, operators 4.00 ms",
+    ]
+    assert in_view(line)
+    line.get_by_role("link", name="Stalls take").click()
+    assert in_view(page.locator("#findings h2"))
+
+
+def test_the_timeline_zooms_pans_and_reads(show):
+    each = process()
+    each.charts.timeline = timeline()
+    page = show(run(each))
+    lanes, status = page.locator(".lanes"), page.locator(".timeline .zoom span")
+    labels, width = page.locator(".timeline .labels text"), lanes.bounding_box()["width"]
+    assert labels.all_text_contents() == ["forward", "backward", "aten::mm"]
+    lanes.click(position={"x": 0.2 * width, "y": 3.5 * 18})
+    assert page.inner_text(".timeline .reading") == "aten::mm: 2 ms, from 1 ms"
+    assert status.inner_text() == "Zoomed in on 2.2 ms of 10 ms, from 900 us"
+    assert page.locator(".lane-operators").bounding_box()["width"] > 0.9 * width
+    frame = lanes.bounding_box()
+    page.mouse.down()
+    page.mouse.move(frame["x"] + 0.45 * width, frame["y"] + 5)
+    page.mouse.up()
+    assert float(status.inner_text().split()[-2]) == pytest.approx(900 - 2200 / 4, abs=5)
+    for key in ("ArrowRight", "Enter"):
+        lanes.press(key)
+    assert "aten::relu" in labels.all_text_contents()
+    lanes.press("ArrowUp")
+    assert page.inner_text(".timeline .reading").startswith("forward: 4 ms")
+    page.get_by_role("button", name="Show all").click()
+    assert (status.inner_text(), labels.count()) == ("", 3)
+
+
+def test_the_timeline_shows_without_scripts(show):
+    each = process()
+    each.charts.timeline = timeline()
+    page = show(run(each), java_script_enabled=False)
+    whole, backward = (page.locator(part).bounding_box() for part in (".lanes", ".lanes .backward"))
+    assert backward["width"] / whole["width"] == pytest.approx(0.6, abs=0.01)
+    assert page.locator(".timeline .labels text").all_text_contents() == ["forward", "backward", "aten::mm"]
+    assert not page.get_by_role("button", name="Zoom in").is_visible()
+
+
+def test_the_roofline_puts_operators_under_their_roof(show):
+    plot = show(run(process(efficiency=efficiency()))).locator(".roofline")
+
+    def places(selector, *names):
+        found = plot.locator(selector).all()
+        return [[float(each.get_attribute(name).rstrip("%")) for name in names] for each in found]
+
+    (product_x, product_y), (add_x, add_y) = places("circle", "cx", "cy")
+    (_, _, ridge_x, ridge_y), (_, _, _, flat_y) = places(".roof", "x1", "y1", "x2", "y2")
+    assert product_y == ridge_y == flat_y < add_y
+    assert product_x - ridge_x == pytest.approx(ridge_x - add_x, abs=0.05)  # a factor of ten each
+    plot.locator(".area").press("End")
+    assert plot.locator(".reading").inner_text() == (
+        "aten::add [[8, 8]]: 1.00 ms in 2 calls, 1.00 GFLOP/s at 1 FLOPs a byte; "
+        "10% of its roof, bound by memory"
+    )
+
+
+def test_rates_kinds_of_memory_and_the_critical_path_are_shown(show):
+    sizes = {
+        "parameters_bytes": 100,
+        "gradients_bytes": 100,
+        "optimizer_bytes": 200,
+        "activations_bytes": 600,
+    }
+    each = process(
+        throughput=Throughput(samples_per_s=1480, tokens_per_s=None, batch_shape=[4, 8]),
+        serving=Serving(calls_per_s=31, mean_concurrency=2.5, max_concurrency=4, threads=4, p99_us=12_000),
+        memory_by_kind=MemoryByKind(other_bytes=None, **sizes),
+        critical_path=CriticalPath(error=0.01, shares={"host": 0.7, "compute": 0.3}),
+    )
+    page = show(run(each))
+    assert {"1,480", "4 x 8", "31", "2.5", "12.0 ms"} <= set(page.locator("#steps dd").all_inner_texts())
+    assert "activations 60%" in page.inner_text("#memory")
+    assert "host 70%" in page.inner_text("#device-time")
+    each.critical_path.error = 0.2
+    assert "host 70%" not in html.render(run(each))

@@ -1,13 +1,16 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 
 from envprof.report import html, markdown
 from envprof.summary import encode
+from tests.jobs import CHECKOUT
 from tests.report.builders import named
 
 SUMMARY = named("漢字")
@@ -20,6 +23,7 @@ def report(tmp_path):
     def command(*arguments, **environ):
         # Without a display or a terminal, $BROWSER is the only browser that Python finds on Linux.
         environ = {"PATH": "", "TMPDIR": str(tmp_path), "PYTHONIOENCODING": "ascii", **environ}
+        environ["PYTHONPATH"] = str(CHECKOUT)
         line = [sys.executable, "-m", "envprof", "report", "summary.json", *arguments]
         return subprocess.run(line, cwd=tmp_path, env=environ, capture_output=True, encoding="utf-8")
 
@@ -64,3 +68,19 @@ def test_only_the_page_can_be_opened(report):
     result = report("--open", "--format", "csv")
     assert (result.returncode, result.stdout) == (2, "")
     assert "--format csv" in result.stderr
+
+
+def test_links_to_traces_lead_from_wherever_the_page_is(report, tmp_path):
+    (tmp_path / "pages").mkdir()
+    assert report("--format", "html", "--output", "pages/page.html").returncode == 0
+    assert 'href="./../trace%20%231.json"' in html.render(named("trace #1.json"), root="..")
+    assert (tmp_path / "pages" / "page.html").read_text("utf-8") == html.render(SUMMARY, root="..")
+
+
+@pytest.mark.parametrize(
+    "path", ["javascript:alert(1)", "//host/share", "\\\\host\\share", "https://a.example"]
+)
+def test_a_traces_link_never_leaves_the_machine(path):
+    addresses = re.findall(r'href="([^"]*)" download', html.render(named(path)))
+    assert addresses
+    assert all(urlsplit(urljoin("file:///run/", address))[:2] == ("file", "") for address in addresses)

@@ -61,4 +61,4 @@ def test_a_large_run_fits_in_a_comment_and_leads_with_its_slowest_rank():
     text = markdown.render(summary)
     assert len(text) < 65_536
     assert "Missing ranks: 3." in text
-    assert text.partition("### Processes")[2].splitlines()[4].startswith("| 517 |")
+    assert text.partition("### Processes")[2].partition("|\n| --: ")[2].splitlines()[1].startswith("| 517 |")

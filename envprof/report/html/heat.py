@@ -1,4 +1,4 @@
-"""The heat map of ranks by phase. Its shade is how far a rank is above the median rank."""
+"""The heat map of ranks. Each row's parts add up to its step."""
 
 from __future__ import annotations
 
@@ -9,22 +9,27 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from envprof import units
-from envprof.report import outline
+from envprof.report import basis, outline
+from envprof.summary.live import Pace
 from envprof.summary.run import Process, Summary
 
 MAX_ROWS = 32
-SHADES = (0.03, 0.1, 0.25, 0.5)  # excess over the median rank, as a share of a step
+SHADES = (0.03, 0.1, 0.25, 0.5)  # difference from the median rank, as a share of a step
+_WAITING = "waiting"
 
 
 class Patch(NamedTuple):
     text: str
     shade: int = 0
     rank: int | None = None  # in a shaded patch that stands for several ranks, the one that it shows
+    is_effect: bool = False  # it waits for another rank, and so is no cause
 
 
 @dataclass(frozen=True)
 class Row:
     ranks: str
+    shown_rank: int | None
+    is_straggler: bool
     missing: str
     patches: list[Patch]
 
@@ -32,63 +37,113 @@ class Row:
 @dataclass(frozen=True)
 class HeatMap:
     caption: str
+    basis: str
     columns: list[str]
     rows: list[Row]
     ranks_per_row: int
 
+    @property
+    def notable_ranks(self) -> list[int]:
+        """Those with a shaded cause, the darkest first."""
+        darkest = {
+            row.shown_rank: max(patch.shade * (not patch.is_effect) for patch in row.patches)
+            for row in self.rows
+            if row.shown_rank is not None
+        }
+        return sorted(filter(darkest.__getitem__, darkest), key=lambda rank: -darkest[rank])
+
 
 def heat_map(summary: Summary) -> HeatMap | None:
-    by_attempt = sorted(summary.processes, key=lambda process: (process.attempt or 0, process.steps.count))
-    latest = {process.rank: process for process in by_attempt if process.rank is not None}
-    by_phase = any(process.steps.phase_share for process in latest.values())
-    times_us = {rank: (_phases_us if by_phase else _device_us)(process) for rank, process in latest.items()}
+    latest = outline.by_rank(summary)
+    times_us = {rank: parts_us for rank, process in latest.items() if (parts_us := _parts_us(process))}
     columns = list(dict.fromkeys(column for times in times_us.values() for column in times))
     ranks = sorted({*latest, *summary.missing_ranks})
     if len(ranks) < 2 or not columns:
         return None
-    by_column = [{r: times[name] for r, times in times_us.items() if name in times} for name in columns]
-    medians_us = [statistics.median_low(column.values()) for column in by_column]
+    slow = {rank for f in summary.findings if f.id == "straggler" for rank in (f.rank, *f.other_ranks)}
+    medians_us = {
+        name: statistics.median_low(times[name] for times in times_us.values() if name in times)
+        for name in columns
+    }
+    peer_waits_us = [times.get(_WAITING, 0) for rank, times in times_us.items() if rank not in slow]
+    usual_wait_us = statistics.median(peer_waits_us or [0])
+    causes = set(columns) - (
+        {columns[0], _WAITING} if _WAITING in columns else set()
+    )  # a step holds its wait
+
+    def patch(rank: int | None, column: str) -> Patch:
+        if rank is None or (time_us := times_us[rank].get(column)) is None:
+            return Patch(units.UNKNOWN)
+        excess_us, only_waits = time_us - medians_us[column], bool(slow) and rank not in slow
+        if column == _WAITING and rank in slow:
+            excess_us = usual_wait_us - time_us  # what the others lose to it
+        elif column != _WAITING and (only_waits or column not in causes):
+            excess_us = 0  # what a waiting rank does costs the others nothing
+        whole_us = medians_us[columns[0]]
+        shade = bisect.bisect(SHADES, excess_us / whole_us) if whole_us else 0
+        is_effect = column == _WAITING and rank not in slow
+        return Patch(units.duration(time_us), shade, rank if shade and size > 1 else None, is_effect)
+
+    def standing_out(rank: int) -> tuple[bool, float]:
+        """Ranks that meet in collectives have the same step time, so the parts must tell them apart."""
+        parts_us = (us - medians_us[name] for name, us in times_us[rank].items() if name in causes)
+        return rank in slow, max(parts_us, default=0)
+
     size = math.ceil(len(ranks) / MAX_ROWS)
     rows = []
     for group in (ranks[start : start + size] for start in range(0, len(ranks), size)):
-        patches = [
-            _patch(group, column, median_us, whole_us=medians_us[0])
-            for column, median_us in zip(by_column, medians_us, strict=True)
-        ]
+        shown = max((rank for rank in group if rank in times_us), key=standing_out, default=None)
         missing = [rank for rank in group if rank not in latest]
-        note = (
-            ""
-            if not missing
-            else "missing"
-            if missing == group
-            else f"without {units.spans(missing, most=3)}"
-        )
-        rows.append(Row(units.spans(group, most=2), note, patches))
-    caption = "Mean time per step, by rank and phase" if by_phase else "Time in the trace, by rank"
-    return HeatMap(caption, columns, rows, size)
+        note = "missing" if missing == group else f"without {units.spans(missing, most=3)}" * bool(missing)
+        patches = [patch(shown, column) for column in columns]
+        rows.append(Row(units.spans(group, most=2), shown, shown in slow, note, patches))
+    caption = "Mean step, by rank" if columns[0] == "step" else "Time in the trace, by rank"
+    return HeatMap(caption, _basis(latest[min(times_us)], size), columns, rows, size)
 
 
-def _phases_us(process: Process) -> dict[str, float]:
-    if (mean_us := process.steps.mean_us) is None:
-        return {}
+def _parts_us(process: Process) -> dict[str, float]:
+    """The whole first, and then the parts that add up to it."""
     if process.live and (pace := process.live.pace):  # or the ranks that wait would look like the slow ones
-        return {"step": pace.step_us, **pace.own_us, "waiting": pace.waiting_us}
-    return {"step": mean_us} | {
-        name: mean_us * share for name, share in outline.phase_shares(process).items()
-    }
+        work_us = _work_us(process, pace)
+        return {"step" if pace.steps else "span": pace.step_us, **work_us, _WAITING: pace.waiting_us}
+    mean_us, shares = process.steps.mean_us, outline.phase_shares(process)
+    if process.devices and not shares:
+        device = max(process.devices, key=lambda each: each.busy_us)
+        exposed_us = device.communication_us - device.overlap_us
+        parts_us = {
+            "compute": device.busy_us - exposed_us,
+            "communication": exposed_us,
+            "idle": device.idle_us,
+        }
+        return {"span": device.span_us, **parts_us}
+    return {} if mean_us is None else {"step": mean_us} | {name: mean_us * s for name, s in shares.items()}
 
 
-def _device_us(process: Process) -> dict[str, float]:
-    """A foreign trace has no phases."""
-    if not process.devices:
-        return {} if process.steps.mean_us is None else {"step": process.steps.mean_us}
-    device = max(process.devices, key=lambda each: each.busy_us)
-    return {name: getattr(device, f"{name}_us") for name in ("span", "compute", "communication", "idle")}
+def _waits_on_device(process: Process, pace: Pace) -> bool:
+    return pace.source == "trace" and bool(process.devices)
 
 
-def _patch(group: list[int], times_us: dict[int, float], median_us: float, whole_us: float) -> Patch:
-    rank = max((rank for rank in group if rank in times_us), key=times_us.__getitem__, default=None)
-    if rank is None:
-        return Patch(units.UNKNOWN)
-    shade = bisect.bisect(SHADES, (times_us[rank] - median_us) / whole_us) if whole_us else 0
-    return Patch(units.duration(times_us[rank]), shade, rank if shade and len(group) > 1 else None)
+def _work_us(process: Process, pace: Pace) -> dict[str, float]:
+    """Divides what is left of the step without its wait."""
+    left_us = max(pace.step_us - pace.waiting_us, 0)
+    if _waits_on_device(
+        process, pace
+    ):  # the host's phases run beside that wait, so they would count it twice
+        device = max(process.devices or (), key=lambda each: each.busy_us)
+        compute_us = min((device.busy_us - device.communication_us) / (pace.steps or 1), left_us)
+        return {"compute": compute_us, "idle": left_us - compute_us}
+    if not (own_us := sum(pace.own_us.values())):
+        return {"work": left_us}
+    return {phase: time_us * left_us / own_us for phase, time_us in pace.own_us.items()}
+
+
+def _basis(process: Process, ranks_per_row: int) -> str:
+    pace = process.live.pace if process.live else None
+    is_traced = pace.source == "trace" if pace else not process.steps.phase_share and bool(process.devices)
+    text = f"Of {basis.tabled(process) if is_traced else basis.ordinary(process)}"
+    if pace and _waits_on_device(process, pace):
+        text += ", on the device: waiting is all time in collectives, and idle is the rest of the step"
+    text += ". Each row's parts add up to its first figure."
+    return text + f" Of its {ranks_per_row} ranks, it shows the one that stands out most." * (
+        ranks_per_row > 1
+    )

@@ -63,7 +63,8 @@ def step_plots(series: StepSeries, stalled_steps: Collection[int] = ()) -> list[
     if stalled_steps and series.marks.get("slow") == stalled:
         strips = [(kind, marks) for kind, marks in strips if kind != "slow"]
     phases = Plot(
-        title="Time per step, by phase" + (f" (means of {width:,} steps)" if width > 1 else ""),
+        title="Time of every step, by phase on the host"
+        + (f" (means of {width:,} steps)" if width > 1 else ""),
         points=points,
         shapes=shapes,
         levels=levels,
@@ -111,15 +112,18 @@ def memory_plots(series: StepSeries | None) -> list[Plot]:
 
 def tensor_memory_plot(memory: Memory) -> Plot:
     in_use, point_us = memory.series.in_use_bytes, memory.series.point_us
-    span_us = max(point_us * len(in_use), 1)
-    every_us = _round_interval(span_us / 5)
-    ticks_us = [every_us * number for number in range(math.ceil(0.95 * span_us / every_us))]
     return _size_plot(
         f"Tensors on {memory.device}, through the recorded window (peak {units.size(memory.peak_bytes)})",
         {"in use": in_use},
         [f"at {units.duration(point * point_us)}" for point in range(len(in_use))],
-        [(round(100 * us / span_us, 2), _axis_label(units.duration, us)) for us in ticks_us],
+        time_ticks(max(point_us * len(in_use), 1)),
     )
+
+
+def time_ticks(span_us: float) -> list[tuple[float, str]]:
+    every_us = _round_interval(span_us / 5)
+    ticks_us = [every_us * number for number in range(math.ceil(0.95 * span_us / every_us))]
+    return [(round(100 * us / span_us, 2), axis_label(units.duration, us)) for us in ticks_us]
 
 
 def _size_plot(
@@ -167,10 +171,10 @@ def _step_ticks(series: StepSeries) -> list[tuple[float, str]]:
 
 
 def _whole(number: int, every: int) -> str:
-    return _axis_label(units.amount, number).replace(" ", "") if every >= 10_000 else f"{number:,}"
+    return axis_label(units.amount, number).replace(" ", "") if every >= 10_000 else f"{number:,}"
 
 
-def _axis_label(label: Callable[[float], str], value: float) -> str:
+def axis_label(label: Callable[[float], str], value: float) -> str:
     number, space, unit = label(value).partition(" ")
     return f"{float(number):g}{space}{unit}" if value else "0"
 
@@ -191,7 +195,7 @@ def _scale(
     top = max(highest, 1) * 1.08
     every = _round_interval(top / (most_levels + 0.9))
     values = [every * number for number in range(int(top / every) + 1)]
-    return top, [(_down(value, top), _axis_label(label, value)) for value in values]
+    return top, [(_down(value, top), axis_label(label, value)) for value in values]
 
 
 def _down(value: float, top: float) -> float:
