@@ -266,6 +266,7 @@ def test_foreign_traces_of_eight_ranks(show):
         assert sum(parts_us) == pytest.approx(step_us, abs=150)  # each is rounded to three digits
     blamed = page.locator(".heat tr:has(td:not(.shade0, .waiting)) th")
     assert blamed.all_inner_texts() == ["7 straggler"]
+    assert page.locator(".heat td.shade3:not(.waiting)").all_inner_texts() == ["1.75 ms"]
 
 
 def test_stalls_are_marked_where_they_are(show):

@@ -22,7 +22,7 @@ def test_a_stragglers_cause_is_coloured_and_the_others_wait_is_not():
     assert found.columns == ["step", "data", "forward", "waiting"]
     assert [patch.text for patch in found.rows[1].patches] == ["20.0 ms", "9.00 ms", "10.0 ms", "1.00 ms"]
     coloured = [[patch.shade * (not patch.is_effect) for patch in row.patches] for row in found.rows]
-    assert coloured == [[0, 0, 0, 0], [0, 3, 0, 3]]
+    assert coloured == [[0, 0, 0, 0], [0, 3, 0, 0]]
 
 
 def test_a_group_shows_the_rank_that_stands_out_though_all_steps_are_equal():

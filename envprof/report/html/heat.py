@@ -76,7 +76,8 @@ def heat_map(summary: Summary) -> HeatMap | None:
             return Patch(units.UNKNOWN)
         excess_us, only_waits = time_us - medians_us[column], bool(slow) and rank not in slow
         if column == _WAITING and rank in slow:
-            excess_us = usual_wait_us - time_us  # what the others lose to it
+            lost_us = usual_wait_us - time_us  # by the others. It is shaded here unless a part explains it.
+            excess_us = lost_us if standing_out(rank)[1] < lost_us / 2 else 0
         elif column != _WAITING and (only_waits or column not in causes):
             excess_us = 0  # what a waiting rank does costs the others nothing
         whole_us = medians_us[columns[0]]
