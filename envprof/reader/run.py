@@ -52,9 +52,7 @@ class RunReader:
         """By process, the rows of the steps that have ended since the last call."""
         found = {}
         for folder in self.run.processes():
-            rows, (numbering, index) = steps.read(folder.steps), self._cursors.get(folder.name, (0, -1))
-            later = (rows["numbering"] == numbering) & (rows["index"] > index)
-            if len(new := rows[later | (rows["numbering"] > numbering)]):
+            if len(new := steps.read_after(folder.steps, *self._cursors.get(folder.name, (0, -1)))):
                 found[folder.name] = new
                 self._cursors[folder.name] = max(new[["numbering", "last_index"]].tolist())
         return found

@@ -180,8 +180,11 @@ class ProcessFolder:
 
     def read_log(self, if_no_start: records.Start | None = None) -> Log | None:
         """None without a first record, unless one is given. A torn or unknown line is passed over."""
-        log = Log(if_no_start) if if_no_start else None
-        for line in files.read(self.log).splitlines():
+        return self.extend_log(Log(if_no_start) if if_no_start else None, files.read(self.log))
+
+    def extend_log(self, log: Log | None, lines: bytes) -> Log | None:
+        """Adds these records to what has been read of the log before."""
+        for line in lines.splitlines():
             try:
                 record = _decode_record(line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -6,6 +6,7 @@ nearly the same duration. Weighted by `count`, the rows therefore keep the distr
 
 from __future__ import annotations
 
+import functools
 import json
 import struct
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from envprof.originals import open, os
 from envprof.store import files
 
 Rows = NDArray[np.void]
@@ -60,8 +62,11 @@ _HEADER = json.dumps({"columns": list(_COLUMNS)}).encode() + b"\n"
 _FIRST_COLUMNS = list(_COLUMNS)[:7]  # no row means anything without these
 # Beyond these, a value is damage.
 _MAX_NUMBERING, _MAX_STEPS, _MAX_VALUE = 2**24, 2**40, 2**60
+_LEAST_VALUES = np.array([-_MAX_VALUE if name == "start_ns" else UNKNOWN for name in _COLUMNS])
 
 MAX_ROWS = 65_536
+_MAX_HEADER_BYTES = 4096
+_FIRST_TRY_ROWS = 256
 _DURATION_BINS_PER_DOUBLING = 35  # bins are 2% wide
 
 
@@ -81,17 +86,55 @@ def read(path: Path) -> Rows:
     return salvage(path)[0]
 
 
+def read_last(path: Path, most_rows: int) -> Rows:
+    """The newest rows, at a cost that does not depend on the file's size."""
+    try:
+        with open(path, "rb") as file:
+            header = file.readline(_MAX_HEADER_BYTES)
+            if (stored := _stored_row(header)) is None:
+                header, stored = _HEADER, ROW
+            row_bytes = stored.itemsize
+            rows = (os.fstat(file.fileno()).st_size - len(header)) // row_bytes
+            file.seek(len(header) + max(rows - most_rows, 0) * row_bytes)
+            return _parse(header + file.read(most_rows * row_bytes))[0]
+    except FileNotFoundError:
+        return np.empty(0, ROW)
+
+
+def read_after(path: Path, numbering: int, index: int) -> Rows:
+    """The rows of the steps that follow this one. It reads back only about as far as they reach."""
+    most_rows = _FIRST_TRY_ROWS
+    while True:
+        rows = read_last(path, most_rows)
+        is_new = np.where(
+            rows["numbering"] == numbering, rows["index"] > index, rows["numbering"] > numbering
+        )
+        if not is_new.all() or most_rows > MAX_ROWS:
+            return rows.compress(is_new)
+        most_rows *= 8
+
+
+@functools.lru_cache(4)
+def _stored_row(header: bytes) -> np.dtype[np.void] | None:
+    """None if the header is damaged."""
+    try:
+        stored = np.dtype([(name, "<i8") for name in json.loads(header)["columns"]])
+    except (ValueError, LookupError, TypeError):
+        return None
+    return stored if set(_FIRST_COLUMNS) <= set(stored.names or ()) else None
+
+
 def salvage(path: Path) -> tuple[Rows, bool, bool]:
     """The rows that are intact, whether that is all of them, and whether the file ends inside a row."""
     if not files.exists(path):
         return np.empty(0, ROW), True, False
-    content = files.read(path)
+    return _parse(files.read(path))
+
+
+def _parse(content: bytes) -> tuple[Rows, bool, bool]:
     header, _, data = content.partition(b"\n")
-    try:
-        stored, is_whole = np.dtype([(name, "<i8") for name in json.loads(header)["columns"]]), True
-    except (ValueError, LookupError, TypeError):
-        stored, is_whole = ROW, False
-    if not is_whole or not set(_FIRST_COLUMNS) <= set(stored.names or ()):
+    stored, is_whole = _stored_row(header), True
+    if stored is None:
         stored, is_whole, data = ROW, False, content[len(_HEADER) :]
     rows = found = np.frombuffer(data, stored, len(data) // stored.itemsize)
     if stored != ROW:
@@ -99,7 +142,7 @@ def salvage(path: Path) -> tuple[Rows, bool, bool]:
         for name in _COLUMNS:
             rows[name] = found[name] if name in (stored.names or ()) else UNKNOWN
     possible = _is_possible(rows)
-    return rows[possible], is_whole and bool(possible.all()), len(data) % stored.itemsize != 0
+    return rows.compress(possible), is_whole and bool(possible.all()), len(data) % stored.itemsize != 0
 
 
 def _is_possible(rows: Rows) -> NDArray[np.bool_]:
@@ -109,10 +152,8 @@ def _is_possible(rows: Rows) -> NDArray[np.bool_]:
     possible &= (
         (rows["index"] >= 0) & (rows["numbering"] < _MAX_NUMBERING) & (rows["last_index"] < _MAX_STEPS)
     )
-    for name in _COLUMNS:
-        possible &= (rows[name] >= (-_MAX_VALUE if name == "start_ns" else UNKNOWN)) & (
-            rows[name] < _MAX_VALUE
-        )
+    values = rows.view("<i8").reshape(len(rows), len(_COLUMNS))
+    possible &= ((values >= _LEAST_VALUES) & (values < _MAX_VALUE)).all(axis=1)
     return possible
 
 

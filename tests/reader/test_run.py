@@ -31,6 +31,7 @@ def test_following_a_run_gives_each_step_once_though_its_file_is_compacted(tmp_p
     rows["numbering"] = 1
     assert len(reader.new_steps()) == len(run.processes())
     assert reader.new_steps() == {}
+    folder.steps.unlink()  # the stored file has fewer columns than today's rows
     for start in range(0, 2000, 20):
         steps.append(folder.steps, rows[start : start + 20].tobytes(), max_rows=400)
         seen += reader.new_steps()[folder.name]["index"].tolist()
