@@ -25,6 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a run, output folder, summary.json, trace file or folder of traces (default: the newest run)",
     )
     parser.add_argument("--format", choices=list(_FORMATS), help="default: text, or html with --open")
+    parser.add_argument(
+        "--brief",
+        action="store_true",
+        help="only the findings, fixes and costly lines, in under 60 lines of text or Markdown",
+    )
     parser.add_argument("--output", type=Path, metavar="FILE", help="write here instead of to stdout")
     parser.add_argument("--open", action="store_true", help="show the page in a browser")
     parser.add_argument(
@@ -56,7 +61,8 @@ def run(args: argparse.Namespace) -> int:
     if args.ray is not None and summary.run_id:
         warn(Message("ray-unused", "--ray is for trace files; a run's processes have analysed their own."))
     publish.complete(args.paths, summary)
-    content = _FORMATS[args.format or ("html" if args.open else "text")](summary, args)
+    render = _brief if args.brief else _FORMATS[args.format or ("html" if args.open else "text")]
+    content = render(summary, args)
     if args.open:
         _open(args.output, content)
     elif args.output is not None:
@@ -72,6 +78,11 @@ def _check(args: argparse.Namespace) -> None:
     """Refuses what would otherwise fail only after a long read."""
     if args.open and args.format not in (None, "html"):
         raise InputError(f"--open shows the page, so it cannot go with --format {args.format}")
+    if args.brief and (args.open or args.format not in (None, "text", "markdown")):
+        other = "--open" if args.open else f"--format {args.format}"
+        raise InputError(f"--brief is text or Markdown, so it cannot go with {other}")
+    if args.brief and (args.sort is not None or args.rows is not None):
+        raise InputError("--brief has no tables, so it cannot go with --sort or --rows")
     if args.sort is not None:
         sort_key(args.sort)
     if args.rows is not None and args.rows < -1:
@@ -110,6 +121,12 @@ def _text(summary: Summary, args: argparse.Namespace) -> str:
     from envprof.report import text
 
     return text.render(summary, sort=args.sort, rows=args.rows).rstrip("\n") + "\n"
+
+
+def _brief(summary: Summary, args: argparse.Namespace) -> str | bytes:
+    from envprof.report import digest
+
+    return digest.markdown(summary).encode() if args.format == "markdown" else digest.text(summary)
 
 
 def _json(summary: Summary, args: argparse.Namespace) -> bytes:
