@@ -37,6 +37,7 @@ class _Job:
         self._started_ns = started_ns
         self._pid = os.getpid()
         self._recording: Recording | None = None
+        self._exporting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self._said: list[Message] = []
         self._entry: runconfig.Entry = {}
         self._inherited_group = False
@@ -139,6 +140,10 @@ class _Job:
         recording = self._recording = lifecycle.start(chosen, who)
         for message in messages:
             recording.note(message)
+        if chosen.export:
+            from envprof.export.exports import Exports
+
+            self._exporting = Exports(recording, warn).ending
         if chosen.save_on_sigterm:
             self._arm_sigterm(recording)
         recording.starting_ns = time.perf_counter_ns() - since_ns
@@ -196,7 +201,7 @@ class _Job:
         try:
             # A rank whose recording failed still leaves, so that another can be the last.
             if not recording.failed or recording.identity.slot:
-                with Isolated():
+                with Isolated(), self._exporting():
                     _publish(recording, self._said, status)
         except Exception as failure:
             if interpreter.raised_by_signal_handler(failure):

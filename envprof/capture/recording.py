@@ -96,6 +96,11 @@ class Recording:
         self.ticker.start()
         self.writer.background.start()
 
+    def add_collector(self, collector: Collector) -> None:
+        """For a part that lives above the capture. It hears of events after all the others."""
+        self.writer.collectors = [*self.writer.collectors, collector]
+        self.subscriptions.update(self.writer.collectors)
+
     # What collectors may ask. `context` describes these.
 
     def subscribe(self, collector: Collector, needs: Needs) -> None:

@@ -75,6 +75,11 @@ class Writer:
         self.background.start()
         self._enqueue(lambda folder: None).acquire(timeout=wait_s)
 
+    def save_totals(self, wait_s: float) -> None:
+        """Saves the steps and every collector's file now, for a reader that is about to look."""
+        self._enqueue(lambda folder: self._schedules.clear()).acquire(timeout=wait_s)
+        self._enqueue(lambda folder: None).acquire(timeout=wait_s)  # this runs in the flush after that one
+
     def _enqueue(self, job: Write) -> threads.LockType:
         """Returns a lock that is released when the job is done."""
         done = threads.allocate_lock()

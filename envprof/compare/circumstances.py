@@ -30,6 +30,7 @@ _HARMLESS = (
     "with_source",
     "user_code",
     "peak_flops",
+    "export",
 )
 _OTHER_BATCH = 1.05
 _MAX_NAMED = 6

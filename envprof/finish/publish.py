@@ -23,14 +23,14 @@ from envprof.summary.run import Summary
 def save_process(folder: ProcessFolder) -> None:
     started_ns = time.perf_counter_ns()
     if log := folder.read_log():
-        _save_cpu_roof(folder, log)
+        save_cpu_roof(folder, log)
         summary = summarise_process(folder, log, keep=write_if_allowed)
         if cost := summary.processes[0].cost:
             cost.analysis_us = (time.perf_counter_ns() - started_ns) / 1000
         write_atomically(folder.summary, encode(summary))
 
 
-def _save_cpu_roof(folder: ProcessFolder, log: Log) -> None:
+def save_cpu_roof(folder: ProcessFolder, log: Log) -> None:
     """Only traced steps on the CPU have a use for it."""
     machine = damage.read_snapshot(folder, snapshots.MACHINE, snapshots.Machine, [])
     if machine and machine.device == "cpu" and any(folder.path.glob(f"*/{traced.TRACE_FILE}")):

@@ -63,6 +63,7 @@ class Options(BaseModel):
     row_limit: values.RowLimit = 50
     ranks: values.Ranks = "all"
     capture_slow: values.SlowFactor = None
+    export: values.Export = None
     quiet: Switch = False
     save_on_sigterm: Switch = False
     enable_cuda_profiling: Switch = True

@@ -39,6 +39,8 @@ _STRINGS = {
 }
 # Where an unquoted value ends. A comma before a digit belongs to the value, as in ranks=0,8.
 _BARE_IN_PAIRS = re.compile(r"(?:[^\s,;]|,(?=[0-9]))+")
+# So does one before a word that is no key, in a list of names, as in export=wandb,mlflow.
+_NAMES_IN_PAIRS = re.compile(r"(?:[^\s,;]|,(?=\w+(?![\w.-]|\s*[:=])))+")
 _BARE_IN_OBJECT = re.compile(rf"(?:(?!\s(?:#|//))[^,}}>\r\n{_DOUBLE}]|,(?=[0-9]))+")
 _BARE_IN_LIST = re.compile(r"[^,\])}>\r\n]+")
 
@@ -68,7 +70,8 @@ class _Parser:
             key = self.key()
             # An unset shell variable leaves `key=`, which must not swallow the next pair.
             empty = _NO_VALUE.match(self.text, self.position)
-            values[key] = "" if empty else self.value(_BARE_IN_PAIRS, depth=1)
+            bare = _NAMES_IN_PAIRS if key.lower() == "export" else _BARE_IN_PAIRS
+            values[key] = "" if empty else self.value(bare, depth=1)
             self.accept(",;")
         return values
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 PROFILERS = ("pytorch", "simple", "advanced", "legacy", "passthrough")
+TRACKERS = ("wandb", "mlflow", "tensorboard", "prometheus")
 DEVICE_ALIASES = {"gpu": "cuda", "ascend": "npu"}
 
 _MAX_NUMBER = 10**15
@@ -140,6 +141,16 @@ def _user_code(value: object) -> list[str] | None:
     return [_output_path(part).strip() for part in parts] or None
 
 
+def _export(value: object) -> list[str] | None:
+    """Text is split at commas, plus signs and spaces."""
+    if not isinstance(value, list | tuple) and _off_as_none(value) is None:
+        return None
+    parts = re.findall(r"[^\s,+\[\]'\"]+", value) if isinstance(value, str) else value
+    if not isinstance(parts, list | tuple) or any(_word(part) not in TRACKERS for part in parts):
+        raise ValueError("not a list of trackers")
+    return list(dict.fromkeys(str(_word(part)) for part in parts)) or None
+
+
 _Integer = Annotated[int, Field(le=_MAX_NUMBER)]
 _Real = Annotated[float, Field(allow_inf_nan=False, le=_MAX_NUMBER)]
 _NUMBER = BeforeValidator(_no_boolean)
@@ -162,6 +173,9 @@ PeakFlops = Annotated[
 ]
 UserCode = Annotated[
     list[str] | None, BeforeValidator(_user_code), Expects("a list of packages or paths, or null")
+]
+Export = Annotated[
+    list[str] | None, BeforeValidator(_export), Expects(f"any of {', '.join(TRACKERS)}, or null")
 ]
 OutputPath = Annotated[str, BeforeValidator(_output_path), Expects("a folder's path or URL")]
 RunId = Annotated[
