@@ -22,6 +22,7 @@ else:
         **dict.fromkeys(("load", "profile"), "envprof.api.block"),
         **dict.fromkeys(("Action", "schedule"), "envprof.schedule"),
         "Profiler": "envprof.user_profiler",
+        "load_ipython_extension": "envprof.api.notebook",
     }
 
     def __getattr__(name):

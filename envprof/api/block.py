@@ -14,23 +14,24 @@ from envprof.messages import InputError, Message
 from envprof.schedule import Action, Cycles
 
 if TYPE_CHECKING:
+    from envprof.api.result import Result
     from envprof.api.session import Session
-    from envprof.summary.run import Summary
 
 
-def load(path: str | os.PathLike[str]) -> Summary:
+def load(path: str | os.PathLike[str]) -> Result:
     """The summary of a run, of an output folder's newest run, of a summary.json or of traces.
 
     Raises ValueError, with the cause, if `path` holds none of these.
     """
     with Isolated():
+        from envprof.api.result import Result
         from envprof.reader.load import load_summary
         from envprof.store.files import write_if_allowed
 
-        return load_summary([Path(path).expanduser()], keep=write_if_allowed)
+        return Result.of(load_summary([Path(path).expanduser()], keep=write_if_allowed))
 
 
-def profile(on_result: Callable[[Summary], object] | None = None, **options: Any) -> Profile:
+def profile(on_result: Callable[[Result], object] | None = None, **options: Any) -> Profile:
     """Profiles a `with` block. `options` are the keys of PROF_OPTIONS; a bad one raises ValueError."""
     return Profile(on_result, options)
 
@@ -38,7 +39,7 @@ def profile(on_result: Callable[[Summary], object] | None = None, **options: Any
 class Profile:
     """After the block, `summary` is its result and `path` its run folder; None if nothing was recorded."""
 
-    def __init__(self, on_result: Callable[[Summary], object] | None, options: dict[str, Any]) -> None:
+    def __init__(self, on_result: Callable[[Result], object] | None, options: dict[str, Any]) -> None:
         if on_result is not None and not callable(on_result):
             raise InputError(f"on_result must be callable, not {type(on_result).__name__}")
         # Before the capture: with PROF_OPTIONS set, importing torch imports it too, and needs it whole.
@@ -46,7 +47,7 @@ class Profile:
         with Isolated():
             from envprof.api import session
 
-        self.summary: Summary | None = None
+        self.summary: Result | None = None
         self.path: Path | None = None
         self._on_result = on_result
         self._schedule = None
@@ -54,6 +55,16 @@ class Profile:
             self._schedule = _with_our_actions(options.pop("schedule"))
         self._options = session.checked_options(options)
         self._session: Session | None = None
+
+    def __repr__(self) -> str:
+        if self.summary is None:
+            return f"<envprof block: {'recording' if self._session else 'nothing recorded'}>"
+        return f"<envprof block: {self.summary._description()}; saved in {str(self.path)!r}>"
+
+    def _repr_html_(self) -> str | None:
+        if self.summary is None or self.path is None:
+            return None
+        return self.summary._repr_html_(saved=str(self.path / "report.html"))
 
     def __enter__(self) -> Profile:
         from envprof.api.session import Session

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from envprof.api.result import Result
 from envprof.capture import compat, dispatch, lifecycle
 from envprof.capture.backends import user
 from envprof.capture.compat import machine
@@ -22,7 +23,6 @@ from envprof.originals import time
 from envprof.reader.run import read_summary
 from envprof.report import brief
 from envprof.schedule import Action
-from envprof.summary.run import Summary
 
 
 def checked_options(values: dict[str, Any]) -> Options:
@@ -50,6 +50,7 @@ class Session:
     def __init__(self, options: Options, schedule: Callable[[int], Action] | None) -> None:
         self._recording: Recording | None = None
         self._said: list[Message] = []
+        self._exporting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         if not options.start or options.profiler == "passthrough":
             return
         if refusal := free_threaded():
@@ -76,10 +77,14 @@ class Session:
         for message in self._said:
             tell(message)
             recording.note(message)
+        if options.export:
+            from envprof.export.exports import Exports
+
+            self._exporting = Exports(recording, tell).ending
         recording.starting_ns = time.perf_counter_ns() - since_ns
 
     @unseen
-    def finish(self, error: BaseException | None) -> tuple[Summary, Path] | None:
+    def finish(self, error: BaseException | None) -> tuple[Result, Path] | None:
         recording = self._recording
         if recording is None or recording not in dispatch.recordings:  # a forked child leaves the block too
             return None
@@ -90,9 +95,9 @@ class Session:
             return None
         run, folder = recording.identity.run, recording.writer.folder
         try:
-            with lifecycle.own_time(), Isolated():
+            with lifecycle.own_time(), Isolated(), self._exporting():
                 Ending(recording.identity, quiet=True, said=self._said).end_block(folder)
-                summary = read_summary(run.summary)
+                summary = Result.of(read_summary(run.summary))
             if not recording.options.quiet:
                 _show(brief.render(summary, saved=str(run.report("html")), said=self._said))
             return summary, run.path

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import platform
 import re
@@ -13,14 +14,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 import envprof
 from envprof.cli import activation
+from envprof.export import clients
 from envprof.messages import free_threaded, printable
 from envprof.options import Options, resolve, strict
 from envprof.selftest import checks
 from envprof.selftest.checks import Check
 
 MIN_TORCH = (2, 6)
+_KERNEL = re.compile(r"ipykernel(_launcher)?|colab_kernel_launcher|spyder_kernels\.console")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _checks() -> Iterator[Check]:
     yield from _activation()
+    yield from _kernel()
     if refusal := free_threaded():
         yield Check("problem", "python", f"{refusal.text} [{refusal.id}]")
     torch_check = _torch()
@@ -94,6 +100,21 @@ def _activation() -> Iterator[Check]:
         yield Check("note", "start-up", f"{python}, first on PATH, would not start envprof")
 
 
+def _kernel() -> Iterator[Check]:
+    """Run from a notebook's cell, the doctor sees a variable that the kernel did not see at its start."""
+    for process in psutil.Process().parents():
+        with contextlib.suppress(psutil.Error):
+            if any(_KERNEL.fullmatch(word) for word in process.cmdline()):
+                if process.environ().get("PROF_OPTIONS"):
+                    state = "this kernel started with PROF_OPTIONS, and reports only when it shuts down"
+                else:
+                    state = "setting PROF_OPTIONS in a running kernel does not profile its cells"
+                yield Check(
+                    "note", "notebook", f"{state}; run %load_ext envprof, and begin a cell with %%envprof"
+                )
+                return
+
+
 def _torch() -> Check:
     try:
         import torch
@@ -125,6 +146,9 @@ def _options(options: Options) -> Iterator[Check]:
         yield Check("problem", "options", "the passthrough profiler records and writes nothing; remove it")
     else:
         yield Check("ok", "options", f"profiling is on: profiler {options.profiler}, device {options.device}")
+    for tracker in options.export or ():
+        if missing := clients.missing(tracker):
+            yield Check("problem", "export", f"{missing.text} [{missing.id}]")
 
 
 def _output(output_path: str) -> Check:
