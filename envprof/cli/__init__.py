@@ -20,6 +20,7 @@ COMMANDS = {
     "report": "show a run or trace files as a report",
     "compare": "tell whether one run is slower than another, and why",
     "options": "resolve options as a job would, for any device",
+    "watch": "follow a running job in the terminal",
     "capture": "ask a running job to record its next steps",
     "run": "run a command with profiling on",
     "list": "list recent runs",
