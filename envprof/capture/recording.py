@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from envprof.capture import collectors
 from envprof.capture.backends import make_backend
 from envprof.capture.collectors import make_collectors
 from envprof.capture.context import Collector, Needs
@@ -86,7 +87,8 @@ class Recording:
         self.windows: Windows | None = (
             Windows(self.backend, limit_bytes, self._host) if self.backend else None
         )
-        self.writer.collectors = list(make_collectors(self, of_backend, self._cadence, self.rule.stepping))
+        usual = make_collectors(self, of_backend, self._cadence, self.rule.stepping)
+        self.writer.collectors = list(collectors.choose(self, usual))
         self.subscriptions.update(self.writer.collectors)
 
     def start(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from envprof.capture import annotators
 from envprof.capture.backends import user
@@ -30,6 +30,9 @@ from envprof.capture.context import Collector, WindowContext
 from envprof.capture.steps.cadence import Cadence
 from envprof.capture.tracing.collector import Tracing
 from envprof.capture.tracing.timing import TraceTiming
+
+# `envprof tune` replaces this in its own runs, to add collectors and to leave the usual ones out.
+choose: Callable[[WindowContext, Iterable[Collector]], Iterable[Collector]] = lambda _, usual: usual  # noqa: E731
 
 
 def make_collectors(
