@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 started_ns = time.time_ns()
 exit_hooks: list[Callable[[], None]] = []
 _armed = False
+# `envprof tune` sets this for the runs that it starts. Nothing else leads to its fixes.
+_trial_folder = os.environ.get("ENVPROF_TRIAL")
 
 
 class _TorchWatcher:
@@ -64,6 +66,10 @@ def arm() -> None:
     if _armed or not os.environ.get("PROF_OPTIONS"):
         return
     _armed = True
+    if _trial_folder:
+        from envprof.tune.inside import files
+
+        files.protect(_trial_folder)
     # Exit hooks run last in, first out: registered this early, ours runs after the job's own.
     atexit.register(_run_exit_hooks)
     if "torch" in sys.modules:
@@ -102,6 +108,11 @@ def _start_app(since_ns: int) -> None:
 
     if refusal := free_threaded():
         warn(refusal)
+        return
+    if _trial_folder:
+        from envprof.tune.inside.start import start
+
+        start(_trial_folder, started_ns, since_ns, exit_hooks)
         return
     from envprof import app
 
