@@ -19,6 +19,7 @@ from envprof.messages import InputError, printable
 COMMANDS = {
     "report": "show a run or trace files as a report",
     "compare": "tell whether one run is slower than another, and why",
+    "tune": "try fixes on the unedited job, and measure their gains",
     "options": "resolve options as a job would, for any device",
     "capture": "ask a running job to record its next steps",
     "run": "run a command with profiling on",

@@ -12,12 +12,12 @@ _TIMEOUT_S = 30
 _PROBE = "import sys; print('envprof.bootstrap' in sys.modules)"
 
 
-def starts_by_itself(python: str) -> bool:
+def starts_by_itself(python: str, environ: dict[str, str] | None = None) -> bool:
     """Asks the interpreter: a .pth file can lie in a folder that it imports from and still go unread."""
     try:
         probe = subprocess.run(
             [python, "-c", _PROBE],
-            env={**os.environ, "PROF_OPTIONS": "1"},
+            env={**(environ or os.environ), "PROF_OPTIONS": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_TIMEOUT_S,

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command or not command[0]:
         raise InputError("no command to run: envprof run [-o KEY=VALUE]... -- python train.py")
-    values = {**_inherited(), "start": True, **_given(args.option)}
+    values = {**inherited_options(), "start": True, **_given(args.option)}
     environ = {**os.environ, "PROF_OPTIONS": json.dumps(values, separators=(",", ":"))}
     is_python = re.fullmatch(r"python[\d.]*t?", os.path.basename(command[0]))
     activation.ensure(command[0] if is_python else sys.executable, environ)
@@ -57,7 +57,7 @@ def _wait_for(command: list[str], environ: dict[str, str]) -> int:
         return job.wait()
 
 
-def _inherited() -> dict[str, object]:
+def inherited_options() -> dict[str, object]:
     """What the variable already says. Its mistakes are left for the job to report."""
     try:
         values = read_values(os.environ.get("PROF_OPTIONS", ""))
