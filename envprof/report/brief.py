@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection
 
 from envprof import units
 from envprof.messages import Message, printable
 from envprof.report import findings, overview
 from envprof.summary.run import Process, Summary
+from envprof.summary.trials import FIX_IDS
 
 _MAX_MESSAGES = 4
 _MAX_FINDINGS = 3
@@ -41,13 +43,22 @@ def _verdict(summary: Summary) -> list[str]:
     lines = list(filter(None, [findings.all_clear(summary)]))
     for number, finding in enumerate(summary.findings[:_MAX_FINDINGS]):
         heading, *details = findings.lines(finding, summary)
+        can_try = finding.fix is not None and finding.fix.id in FIX_IDS
         if number == 0:
             lines += [heading, *details]
+            lines[-1] += f" Check with: envprof tune -- {_command(summary)}" * can_try
         else:
             lines.append(heading + (f", at {findings.place(finding.location)}" if finding.location else ""))
+            lines[-1] += " (envprof tune can try the fix)" * can_try
     if (more := len(summary.findings) - _MAX_FINDINGS) > 0:
         lines[-1] += f" (+{more} more in the report)"
     return lines
+
+
+def _command(summary: Summary) -> str:
+    script = overview.lead(summary).script or ""
+    is_plain = script.endswith(".py") and len(summary.processes) == 1
+    return f"python {shlex.quote(script)}" if is_plain else "COMMAND"
 
 
 def _processes(summary: Summary) -> list[tuple[str, str]]:
