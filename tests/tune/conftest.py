@@ -1,0 +1,8 @@
+import pytest
+
+from tests.tune.tuning import Tuner
+
+
+@pytest.fixture
+def tuner(tmp_path):
+    return Tuner(tmp_path)
