@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import msgspec
 import psutil
+import torch
 
 from envprof.capture.context import Collector, Needs, WindowContext
 from envprof.capture.runtime import memory, user_code
@@ -157,8 +158,8 @@ def _new_report(failure: str | None = None) -> Report:
 
 
 def _move_to(core: int | None) -> None:
-    """Moves this thread, and leaves it free to move on."""
-    if core is not None and sys.platform == "linux":
+    """Moves this thread, and leaves it free to move on. With several threads, the core may be another's."""
+    if core is not None and torch.get_num_threads() == 1 and sys.platform == "linux":
         with contextlib.suppress(OSError):
             if core in (allowed := os.sched_getaffinity(0)):
                 os.sched_setaffinity(0, {core})
