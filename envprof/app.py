@@ -14,7 +14,7 @@ from envprof.capture.collectors import worker_probes
 from envprof.capture.compat import machine
 from envprof.capture.hooks import endings
 from envprof.capture.recording import Recording
-from envprof.capture.runtime import interpreter, signals
+from envprof.capture.runtime import interpreter, signals, user_code
 from envprof.capture.sigterm import SaveOnSigterm
 from envprof.capture.steps import phases
 from envprof.isolation import Isolated
@@ -121,7 +121,7 @@ class _Job:
         ancestors = runconfig.ancestors(os.environ, os.getpid())
         who = None
         if self._records:
-            messages += compat.missing()
+            messages += [*compat.missing(), *user_code.find(chosen.user_code or ())]
             if not roles.is_helper(identity.script_name()):
                 who, more = joining.identify(chosen, ancestors, self._started_ns, role)
                 who.seeks_group &= not self._inherited_group

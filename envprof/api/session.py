@@ -14,6 +14,7 @@ from envprof.capture.backends import user
 from envprof.capture.compat import machine
 from envprof.capture.compat.dynamo import unseen
 from envprof.capture.recording import Recording
+from envprof.capture.runtime import user_code
 from envprof.finish.ending import Ending
 from envprof.isolation import Isolated
 from envprof.launch import joining
@@ -68,7 +69,7 @@ class Session:
         dispatch.each(lambda recording, thread: None, starts=True)  # a child's own recording comes first
         parents = [{"run_id": recording.identity.run_id} for recording in dispatch.recordings[-1:]]
         who, messages = joining.identify(options, parents, time.time_ns(), "block")
-        self._said = [*messages, *compat.missing()]
+        self._said = [*messages, *compat.missing(), *user_code.find(options.user_code or ())]
         if options.save_on_sigterm:
             text = "save_on_sigterm has no effect in envprof.profile(); set it in PROF_OPTIONS."
             self._said.append(Message("sigterm-unavailable", text))

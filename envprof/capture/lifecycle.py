@@ -11,11 +11,10 @@ from envprof.capture.compat.dynamo import unseen
 from envprof.capture.compat.patches import Patches
 from envprof.capture.hooks import install
 from envprof.capture.recording import Recording
-from envprof.capture.runtime import interpreter, signals, user_code
+from envprof.capture.runtime import interpreter, signals
 from envprof.capture.steps import phases
 from envprof.capture.steps.phases import ThreadClock
 from envprof.launch.identity import Identity
-from envprof.messages import Message, warn
 from envprof.options import Options
 from envprof.originals import os, perf_counter_ns
 from envprof.schedule import Action
@@ -42,9 +41,6 @@ def start(options: Options, identity: Identity, schedule: Callable[[int], Action
     recording = Recording(
         options, identity, dispatch.main_thread_poll.request, dispatch.thread_ending, schedule
     )
-    for name in user_code.find_user_paths(options.user_code or ()):
-        warn(message := Message("user-code-unknown", f"user_code: {name!r} is neither a package nor a path."))
-        recording.note(message)
     _set_recordings((*dispatch.recordings, recording))
     _apply(recording, lambda recording, _: recording.start())
     return recording

@@ -94,11 +94,11 @@ class Session(kineto.Session):
         self._device = use_device
         super().__init__(**settings)
 
-    def start(self):
+    def start(self, **settings):
         _refuse_unless(self._device, "Kineto without the device")
         _driver_call("a CUDA profile")
         log.append(f"start {self._device}")
-        super().start()
+        super().start(**settings)
 
     def stop(self):
         _refuse_unless(not State.capturing, "a profile stopped during graph capture")

@@ -37,12 +37,13 @@ def test_the_main_job_has_its_kernels_and_cupti_is_warmed_and_torn_down_once(run
         time.sleep(0.5)
         show(gpu.log, flags)
     """)
-    events = [entry for entry in log if entry not in range(5, 12)]
+    events = [entry for entry in log if entry not in range(8, 12)]
     assert events == [
         *["driver", "kineto cuda", "prepare", "start", 0, "stop"],
-        *["prepare", 1, "start", 2, 3, 4, "stop", "teardown"],
+        *["prepare", 1, "start", 2, 3, 4, "stop"],
+        *["prepare", 5, "start", 6, 7, "stop", "teardown"],  # the traced steps
     ]
-    assert [step for step, is_set in enumerate(flags) if is_set] == [0, 2, 3, 4]  # what Inductor looks at
+    assert [step for step, is_set in enumerate(flags) if is_set] == [0, 2, 3, 4, 6, 7]  # Inductor looks at it
     product = next(found for found in result.process["operators"] if found["name"] == "aten::mm")
     assert product["self_device_us"] == pytest.approx(60_000)
     assert message_ids(result.process) == []
@@ -74,15 +75,15 @@ def test_forks_neither_close_a_window_nor_let_the_children_record(run):
         time.sleep(0.5)
         show(gpu.log)
     """)
-    assert log == ["driver", "kineto cuda", *SESSION, *SESSION, "teardown"]
+    assert log == ["driver", "kineto cuda", *SESSION * 3, "teardown"]
     assert windows(result)["from-step-2"] == [2, 3, 4]
 
 
 @pytest.mark.parametrize(
     ("schedule", "steps", "expected"),
     [
-        ({"repeat": 3, "wait": 2}, 25, [*SESSION * 3, "teardown"]),
-        ({"repeat": 2, "wait": 150}, 320, [*SESSION, "teardown"] * 2),
+        ({"repeat": 3, "wait": 2}, 35, [*SESSION * 4, "teardown"]),  # one is for the traced steps
+        ({"repeat": 2, "wait": 150}, 320, [*SESSION, "teardown"] * 3),
     ],
 )
 def test_cupti_stays_attached_only_while_a_window_is_near(run, schedule, steps, expected):
@@ -111,13 +112,13 @@ def test_the_jobs_own_profiler_stops_as_it_would_without_envprof(run):
                 gpu.log.clear()
                 with torch.profiler.profile():
                     gpu.launch(1)
-        loop(8, 4, after=after)
+        loop(12, 4, after=after)
         time.sleep(0.5)
         show(gpu.log, torch.autograd.profiler._is_profiler_enabled, os.environ.get("TEARDOWN_CUPTI"))
     """
-    warm_up, recorded, later = (run(source, args=[step])[1] for step in "026")
+    warm_up, recorded, traced, later = (run(source, args=[step])[1] for step in "0269")
     assert warm_up == [["start", "stop", *SESSION], False, None]
-    assert recorded == [["stop", *SESSION], False, None]
+    assert recorded == traced == [["stop", *SESSION], False, None]
     assert later == [SESSION, False, None]
 
 

@@ -49,13 +49,16 @@ def test_phases_are_timed_on_the_device_with_pooled_events_and_no_waiting(run):
             train(2, lambda step: cuda.launch(1))
         show(cuda.log, cuda.State.events_made)
     """)
-    assert log == ["synchronize", "start cuda", "synchronize", "stop teardown=1", *["synchronize"] * 2]
+    scheduled, traced = (
+        ["synchronize", "start cuda", "synchronize", f"stop teardown={n}"] for n in (None, 1)
+    )
+    assert log == [*scheduled, *traced, *["synchronize"] * 2]
     assert events_made < 40
     process = result.process
     expected = {"data": 0, "forward": 0.3, "backward": 0.6, "optimizer": 0, "other": 0.1}
     assert process["steps"]["phase_share"] == pytest.approx(expected)
     backward = next(phase for phase in process["profiles"]["device_phases"] if phase["name"] == "backward")
-    assert (backward["mean_us"], backward["steps"]) == (6000, 194)  # the last three had not completed
+    assert (backward["mean_us"], backward["steps"]) == (6000, 191)  # the last three had not completed
     assert process["hardware"]["accelerator"] == "Stand-in"
     assert process["profiles"]["device_memory"] == {
         "index": 1,
@@ -97,7 +100,7 @@ def test_the_options_the_version_and_the_users_setting_are_respected(run):
     _, shown = run("""
         def block(**options):
             cuda.log.clear()
-            with profile(schedule={"startup": False}, **options) as done:
+            with profile(schedule={"startup": False}, hotspots=False, **options) as done:
                 train(6, during)
             show(cuda.log, bool(getattr(done.summary.processes[0].profiles, "device_phases", None)))
         block()
@@ -142,6 +145,8 @@ def test_a_startup_window_reopens_once_the_job_has_initialised_the_device(run):
 
 def test_graph_capture_a_stalled_device_and_a_broken_one(run):
     _, shown = run("""
+        from envprof.capture.collectors import prober
+        prober._LARGE_NS = 10**12  # a probe makes events of its own, and runs only on a slow machine
         cuda.initialise()
         def block(during, steps=12):
             cuda.State.events_made = 0

@@ -103,6 +103,6 @@ def test_on_mps_the_report_names_the_device_and_its_times(jobs):
             train(1)
     """
     result = jobs.run(ON_GPU.replace("import stand_in_gpu as gpu", "").replace("gpu.Result()", "0"), source)
-    assert result.stderr.splitlines()[0].endswith(", mps")
+    assert ", mps: " in result.stderr.splitlines()[0]
     assert ("are dispatch times" in result.stderr, message_ids(result.process)) == (True, ["dispatch-times"])
     assert (warnings_of(result), result.summary["findings"][0]["id"]) == ({}, "input-bound")

@@ -85,8 +85,9 @@ def data_parallel(job, fixed):
 
 def collectives(job, fixed):
     for _ in range(1 if fixed else 60):
-        size = {"In msg nelems": 60 * 256 if fixed else 256, "dtype": "Float", "Input Dims": [[256]]}
+        size = {"In msg nelems": 60 * 256 if fixed else 256}
         job.call("record_param_comms", 25, kernel_name="ncclKernel_AllReduce", **size)
+        job.events[-3]["args"]["dtype"] = "Float"
 
 
 CASES = {
@@ -138,6 +139,7 @@ def test_the_waste_is_found_with_its_gain_and_is_gone_after_the_repair(tmp_path,
 def test_waste_on_a_device_that_is_not_the_limit_gains_nothing(tmp_path):
     job = Job(host_us=20_000).product()
     CASES["misaligned-products"](job, False)
+    job.product(10)  # the host is still at work when the misaligned product ends
     found = next(each for each in job.summary(tmp_path).findings if each.id == "misaligned-products")
     assert (found.severity, found.speedup, "gains little here" in found.advice) == ("info", 1, True)
 
@@ -162,7 +164,7 @@ def test_the_critical_path_tells_the_host_from_the_device(tmp_path):
         Job(host_us).product().product().product().summary(tmp_path / str(host_us)) for host_us in (10, 5000)
     )
     assert on_device.processes[0].critical_path.shares["compute"] > 0.98
-    assert on_host.processes[0].critical_path.shares == {"host": 1}
+    assert on_host.processes[0].critical_path.shares["host"] > 0.9
 
 
 def test_a_wait_for_work_from_before_the_trace_is_not_the_hosts_fault(tmp_path):

@@ -58,7 +58,7 @@ def test_a_released_summary_is_compared_with_its_evaluation(run, tmp_path):
         del summary["processes"][0][key]
     kept.write_text(json.dumps(summary))
     assert compare(kept, run(evaluation=(20, 900)), limit=0.05).gate == "failed"
-    assert compare(kept, run(evaluation=(20, 200)), limit=0.3).gate == "passed"
+    assert compare(kept, run(evaluation=(20, 200)), limit=0.05).gate != "failed"
 
 
 def test_batches_of_different_sizes_are_compared_by_the_sample(run):

@@ -9,13 +9,14 @@ from tests.jobs import TRAINING
 JOB = """
 from envprof.capture.collectors import census
 census.Censuses._due_bytes = property(lambda _: 0, lambda *_: None)  # one is always due
+census._MIN_STEPS_BETWEEN = 20
 kept, total = {{}}, 0
 
 def during(step):
     global total
     {}
 
-train(30, during)
+train(55, during)
 """
 
 

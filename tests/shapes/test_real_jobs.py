@@ -29,7 +29,7 @@ def test_rollouts_of_stable_baselines3(jobs):
     """
     process = jobs.run(script).process
     found = process["evaluation"]
-    assert (process["steps"]["count"], process["steps"]["with_evaluation"]) == (32, 3)
+    assert (process["steps"]["count"], process["steps"]["with_evaluation"]) == (32, 4)
     assert (found["kind"], found["batch_size"], found["calls"] >= 4 * 512) == ("rollouts", 1, True)
     assert wall_of(process)["evaluation_us"] == pytest.approx(found["total_us"], rel=0.01)
     assert process["throughput"]["samples_per_step"] == 128

@@ -175,10 +175,13 @@ class LineCosts:
 
     def _move_backward(self) -> None:
         """Moves each autograd node's time from the line that called backward to the line that made it."""
-        callers = [
-            cost for cost in self.lines.values() if cost.by_phase_ns.get("backward") and not cost.by_module_ns
-        ]
-        whole_ns = sum(cost.by_phase_ns["backward"] for cost in callers)
+        # What runs inside a module during backward is a recomputation, which stays with its line.
+        callers_ns = {
+            line: time_ns
+            for (line, phase, module), time_ns in self._cells_ns.items()
+            if phase == "backward" and module is None and time_ns
+        }
+        whole_ns = sum(callers_ns.values())
         nodes = self._outer[self._view.autograd.maker[self._outer] != MISSING]
         # Where a model's call ends the step, the first step's nodes were made before the trace began.
         steps = max(len(np.unique(self._calls.step_of_node[nodes])), 1)
@@ -190,12 +193,10 @@ class LineCosts:
                 moved_ns, cost.backward_ns = moved_ns + time_ns, cost.backward_ns + time_ns
                 if module := self._class_of(node):
                     cost.by_module_ns[module] = cost.by_module_ns.get(module, 0) + time_ns
-        for cost in callers:
-            taken_ns = moved_ns * cost.by_phase_ns["backward"] / whole_ns
-            cost.python_ns, cost.by_phase_ns["backward"] = (
-                cost.python_ns - taken_ns,
-                cost.by_phase_ns["backward"] - taken_ns,
-            )
+        for line, time_ns in callers_ns.items():
+            taken_ns = moved_ns * time_ns / whole_ns
+            self.lines[line].python_ns -= taken_ns
+            self.lines[line].by_phase_ns["backward"] -= taken_ns
         for cost in self.lines.values():
             cost.by_phase_ns["backward"] = cost.by_phase_ns.get("backward", 0) + cost.backward_ns
 

@@ -13,6 +13,7 @@ from types import FrameType
 import torch
 
 from envprof.capture.runtime.interpreter import OWN_FOLDER, outwards
+from envprof.messages import Message
 from envprof.originals import open, os
 from envprof.store import samples
 
@@ -61,10 +62,10 @@ def library_folders() -> tuple[str, ...]:
     return (OWN_FOLDER, *sorted({_STANDARD, _TORCH, *_site_folders()}))
 
 
-def find_user_paths(named: Sequence[str]) -> list[str]:
+def find(named: Sequence[str]) -> list[Message]:
     """Sets `user_paths`: the program's own package, what was installed from source, and `named`.
 
-    Returns those of `named` that are neither a package nor a path.
+    Returns a message for each of `named` that is neither a package nor a path.
     """
     global user_paths
     found = [
@@ -74,7 +75,11 @@ def find_user_paths(named: Sequence[str]) -> list[str]:
     ]
     given = {name: _paths_of(name) or _existing(os.path.abspath(os.path.expanduser(name))) for name in named}
     user_paths = tuple(sorted({*found, *(path for paths in given.values() for path in paths)}))
-    return [name for name, paths in given.items() if not paths]
+    return [
+        Message("user-code-unknown", f"user_code: {name!r} is neither a package nor a path.")
+        for name, paths in given.items()
+        if not paths
+    ]
 
 
 def _paths_of(package: str) -> list[str]:

@@ -126,7 +126,8 @@ tracker = MemTracker()
 tracker.track_external(model, optimizer, images)
 with tracker:
     step()
-peak = {kind if isinstance(kind, str) else kind.value: size for kind, size in tracker.get_tracker_snapshot("peak")[images.device].items()}
+sizes = tracker.get_tracker_snapshot("peak")[images.device]
+peak = {kind if isinstance(kind, str) else kind.value: size for kind, size in sizes.items()}
 print(json.dumps([counter.get_total_flops(), peak]))
 """
 
@@ -145,7 +146,7 @@ def test_a_live_job_agrees_with_torchs_counters(jobs):
     assert "of the peak (MFU)" in result.stderr.splitlines()[0]
     assert memory["parameters_bytes"] == peak["Parameter"]
     assert memory["optimizer_bytes"] == peak["Optstate"]
-    # MemTracker calls the input "Other", and counts the gradients that are passing through backward as "Temp".
+    # MemTracker calls the input "Other", and counts the gradients passing through backward as "Temp".
     assert memory["activations_bytes"] == pytest.approx(peak["Activation"] + peak["Other"], rel=0.1)
     source = (jobs.root / "job.py").read_text().splitlines()
     assert source[memory["lines"][0]["location"]["line"] - 1].endswith("# most activations")

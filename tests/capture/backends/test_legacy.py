@@ -39,7 +39,7 @@ def test_an_operator_whose_flops_torch_cannot_count_gives_the_job_no_warning(job
         warnings.simplefilter("error")
         filters = warnings.filters.copy()
         convolve = nn.Conv2d(1, 1, 3, padding="same")
-        train(6, lambda step: convolve(torch.ones(1, 4, 4)))
+        train(10, lambda step: convolve(torch.ones(1, 4, 4)))
         assert warnings.filters == filters
     """
     options = {**LEGACY, "with_flops": True, "schedule": {"startup": False}}

@@ -1,6 +1,7 @@
 """How often a job is looked at, and the CPU times of the steps in between."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -51,9 +52,9 @@ def test_after_a_queue_every_wait_is_read_for_ten_seconds():
 @pytest.mark.parametrize(("gap_ms", "placed_ns"), [(40, [30 * MS]), (500, [])])
 def test_a_collection_is_placed_only_by_a_sample_that_was_near_it(monkeypatch, gap_ms, placed_ns):
     monkeypatch.setattr(originals.time, "perf_counter_ns", itertools.count(0, gap_ms * MS).__next__)
-    ledger = RowBuilder(0, print)
-    sampler = Sampler(ledger)
-    ledger.step, ledger.counters.gc_ns = 5, 30 * MS
+    rows = RowBuilder(0, print)
+    sampler = Sampler(rows, SimpleNamespace(is_idle=lambda *_: False))
+    rows.step, rows.counters.gc_ns = 5, 30 * MS
     sampler.tick()
     assert [time_ns for _, time_ns in sampler.snapshot().collecting] == placed_ns
 
@@ -68,7 +69,7 @@ def cpu_times(batches, at_first=0):
     now_ns = 0
     for batch in batches:
         ends = [
-            [now_ns := now_ns + duration_ns, None, [], 0, *clocks, 0, 0] for duration_ns, *clocks in batch
+            [now_ns := now_ns + duration_ns, None, [], 0, *clocks, 0, 0, 0] for duration_ns, *clocks in batch
         ]
         readings += cpu.complete(ends)
     return [

@@ -14,8 +14,9 @@ pytestmark = pytest.mark.xdist_group("event_log")
 SCRIPT = """
 import envprof
 from envprof.capture import dispatch
-from envprof.capture.steps import phases
+from envprof.capture.steps import cadence, phases
 
+cadence._WAIT_NS = 10**12  # on a busy machine, each wait for a core would end the fast path
 (recording,) = dispatch.recordings
 loader = torch.utils.data.DataLoader(torch.ones(250, 8))
 other = Descent(model[2].parameters())
@@ -315,7 +316,8 @@ print(len(entries))
 
 
 def test_the_event_log_stays_short_while_nothing_is_written(jobs):
-    assert int(jobs.run(TRAINING, ENDLESS_EVALUATION).stdout.split()[-1]) <= 100_000
+    result = jobs.run(TRAINING, ENDLESS_EVALUATION, options={"hotspots": False})  # which would trace it
+    assert int(result.stdout.split()[-1]) <= 100_000
 
 
 # Each step computes for 4 ms and waits for 1 ms, by clocks that only the job moves.

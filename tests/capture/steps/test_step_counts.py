@@ -201,7 +201,7 @@ def test_more_optimizer_steps_in_a_row_than_any_model_has_groups_all_count(proce
 
 def test_evaluation_first_and_recorded_steps_stay_out_of_the_statistics(processes):
     steps = processes["evaluation"]["steps"]
-    assert (steps["in_statistics"], steps["with_evaluation"]) == (15, 1)
+    assert (steps["in_statistics"], steps["with_evaluation"]) == (13, 1)
     assert steps["max_us"] < 1e6 < steps["total_us"]
 
 
