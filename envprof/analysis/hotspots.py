@@ -98,6 +98,8 @@ class LoopLines:
         """What some steps take beyond the usual goes to the lines that have more samples than expected."""
         times = self._stacks.during([phase])
         known_ns = {line: spent[phase] for line, spent in self.by_phase_ns.items() if spent[phase]}
+        if phase == "backward" and self.traced:  # its time stands under the lines of forward
+            known_ns = {line: max(cost.by_phase_ns.get(phase, 0), 0) for line, cost in self.traced.items()}
         surplus_ns = {
             line: max(time_ns / count(self._evidence.rows) - known_ns.get(line, 0), 0)
             for line, time_ns in self._sampled(times).items()

@@ -35,6 +35,7 @@ class Course:
     step_ns: float
     last_bytes: int
     last_peak_bytes: int  # in the last stretch
+    earlier_peak_bytes: int  # before the last two
     grows_in_jumps: bool  # in the second half
     since_step: int = 0  # if the growth began late
 
@@ -48,7 +49,8 @@ class Course:
         least_bytes = max(_MIN_BYTES, _MIN_PART * floors[0])
         half = len(floors) // 2
         if np.ptp(floors) < least_bytes:
-            return "flat" if self.last_bytes - floors[-1] < max(least_bytes, _MIN_LATE_BYTES) else "changing"
+            ends_higher = self.last_bytes - self.earlier_peak_bytes >= max(least_bytes, _MIN_LATE_BYTES)
+            return "changing" if ends_higher else "flat"
         rises = np.diff(floors)
         # A cache that fills, or an allocator that settles, rises less and less.
         steady = rises > 0.3 * rises.mean()
@@ -77,7 +79,8 @@ def _to_the_end(rows: Rows, column: str) -> Course | None:
     for part in _LATE_PARTS:
         late = _course(rows, column, 1 - part)
         least_bytes = max(_MIN_LATE_BYTES, _MIN_LATE_PART * whole.floors_bytes[0])
-        if late and late.trend == "growing" and late.grown_bytes >= least_bytes:
+        is_faster = late and late.step_bytes > whole.step_bytes  # unlike memory that is settling
+        if late and is_faster and late.trend == "growing" and late.grown_bytes >= least_bytes:
             level = rows[rows[column] <= whole.floors_bytes[0] + _MIN_BYTES]
             return replace(late, since_step=int(level["last_index"].max(initial=1)))
     return whole
@@ -111,6 +114,7 @@ def _course(rows: Rows, column: str, skipped_share: float) -> Course | None:
         step_ns=elapsed_ns / max(int(np.ptp(rows["index"])), 1),
         last_bytes=int(rows[column][rows["last_index"].argmax()]),
         last_peak_bytes=int(rows[column][parts[-1]].max()),
+        earlier_peak_bytes=int(rows[column][np.concatenate(parts[:-2])].max()),
         grows_in_jumps=_grows_in_jumps(rows[column][np.concatenate(parts[_STRETCHES // 2 :])]),
     )
 

@@ -14,7 +14,7 @@ from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
 
 _MIN_SHARE = 1 / 3
-_MIN_NS, _MIN_TOTAL_NS = 1 * MS, 200 * MS
+_MIN_NS, _MIN_TOTAL_NS = 1.5 * MS, 200 * MS
 
 
 @rule("costly-line", needs={"few_steps"}, host_time=True, peer_wait="host")

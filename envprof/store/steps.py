@@ -58,6 +58,7 @@ _COLUMNS: dict[str, np.ufunc] = {
 ROW = np.dtype([(name, "<i8") for name in _COLUMNS])
 pack_row = struct.Struct(f"<{len(_COLUMNS)}q").pack
 _HEADER = json.dumps({"columns": list(_COLUMNS)}).encode() + b"\n"
+_RELEASED_HEADER = json.dumps({"columns": list(_COLUMNS)[:18]}).encode() + b"\n"  # of 0.1.0
 
 _FIRST_COLUMNS = list(_COLUMNS)[:7]  # no row means anything without these
 # Beyond these, a value is damage.
@@ -133,16 +134,18 @@ def salvage(path: Path) -> tuple[Rows, bool, bool]:
 
 def _parse(content: bytes) -> tuple[Rows, bool, bool]:
     header, _, data = content.partition(b"\n")
-    stored, is_whole = _stored_row(header), True
-    if stored is None:
-        stored, is_whole, data = ROW, False, content[len(_HEADER) :]
+    if (stored := _stored_row(header)) is None:
+        # The header is damaged, so each release's is tried in its place.
+        tried = [_parse(known + content[len(known) :]) for known in (_HEADER, _RELEASED_HEADER)]
+        rows, _, is_cut = max(tried, key=lambda found: len(found[0]))
+        return rows, False, is_cut
     rows = found = np.frombuffer(data, stored, len(data) // stored.itemsize)
     if stored != ROW:
         rows = np.empty(len(found), ROW)
         for name in _COLUMNS:
             rows[name] = found[name] if name in (stored.names or ()) else UNKNOWN
     possible = _is_possible(rows)
-    return rows.compress(possible), is_whole and bool(possible.all()), len(data) % stored.itemsize != 0
+    return rows.compress(possible), bool(possible.all()), len(data) % stored.itemsize != 0
 
 
 def _is_possible(rows: Rows) -> NDArray[np.bool_]:

@@ -165,7 +165,7 @@ def test_graph_capture_a_stalled_device_and_a_broken_one(run):
         assert cuda.State.events_made <= 2048
 
         cuda.State.lag_ms = 0
-        block(lambda step: setattr(cuda.State, "broken", step >= 3))
+        block(lambda step: setattr(cuda.State, "broken", step >= 7))  # inside the last window
     """)
     captured, stalled, broken = shown
     assert captured[:2] == [12, {"data": 0, "forward": 3000, "backward": 6000, "optimizer": 0, "other": 0}]

@@ -19,9 +19,17 @@ def findings_in(name):
     return load_summary([TRACES / name]).findings
 
 
-@pytest.mark.parametrize("name", ["v100-ns", "compile-triton", "mi210-gpu-only", "cpu-gloo"])
-def test_a_busy_or_absent_device_has_no_finding(name):
-    assert findings_in(name) == []
+@pytest.mark.parametrize(
+    ("name", "waste"),
+    [
+        ("v100-ns", ["full-precision"]),
+        ("compile-triton", []),
+        ("mi210-gpu-only", ["layout-conversions"]),
+        ("cpu-gloo", []),
+    ],
+)
+def test_a_busy_or_absent_device_has_no_finding_but_what_its_kernels_waste(name, waste):
+    assert [(found.id, found.severity) for found in findings_in(name)] == [(rule, "info") for rule in waste]
 
 
 def test_a_loader_without_workers_starves_the_device():
@@ -32,7 +40,7 @@ def test_a_loader_without_workers_starves_the_device():
 
 def test_ranks_share_their_findings():
     found = {finding.id: finding for finding in findings_in("dlrm-8rank")}
-    assert list(found) == ["straggler", "device-idle", "exposed-communication", "host-sync"]
+    assert list(found) == ["device-idle", "straggler", "exposed-communication", "host-sync"]
     talk = found["exposed-communication"]
     assert (talk.rank, talk.share) == (1, pytest.approx((11_336 - 280) / 18_749))
     assert len(found["device-idle"].other_ranks) == 7

@@ -15,5 +15,6 @@ def rule_ids():
 
 
 def test_every_rule_has_an_entry_and_every_entry_a_rule():
-    entries = set(re.findall(r"^### `([a-z-]+)`$", (ROOT / "docs" / "findings.md").read_text(), re.MULTILINE))
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("findings.md", "causes.md"))
+    entries = set(re.findall(r"^### `([a-z-]+)`$", text, re.MULTILINE))
     assert entries == set(rule_ids())

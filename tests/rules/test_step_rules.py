@@ -169,8 +169,8 @@ def test_a_share_needs_an_absolute_cost(find):
     [
         (probes("other", python=10), ["python-overhead"]),
         (probes("other", torch=10, runs=2000), ["python-overhead"]),
-        (probes("other", torch=10), []),
-        (probes("other", array=10), []),
+        (probes("other", torch=10), ["costly-line"]),
+        (probes("other", array=10), ["costly-line"]),
         (probes("other", python=10, runs=0), []),
     ],
     ids=["python", "element by element", "torch", "perhaps torch", "a trainer's own loop"],
@@ -179,7 +179,7 @@ def test_only_the_users_python_is_overhead(find, probed, expected):
     assert warnings(find(log(101, other=10), probed)) == expected
 
 
-@pytest.mark.parametrize(("stolen_share", "expected"), [(0.4, []), (0.0, ["python-overhead"])])
+@pytest.mark.parametrize(("stolen_share", "expected"), [(0.4, ["costly-line"]), (0.0, ["python-overhead"])])
 def test_time_that_the_hypervisor_took_is_not_the_jobs_waiting(find, stolen_share, expected):
     rows = log(101, other=10)
     rows["thread_cpu_ns"] = 0.6 * rows["duration_ns"]
@@ -227,7 +227,13 @@ def test_memory_growth_gives_the_time_left(tmp_path):
     assert (
         found.message == "Memory grows by 1.00 MB a step, to 499 MB: about 9.50 s until the container's limit"
     )
-    assert (found.severity, process.checkup.memory_trend) == ("critical", "growing")
+    assert (found.severity, process.checkup.memory_trend) == ("warning", "growing")
+
+
+def test_memory_growth_is_critical_if_another_run_as_long_would_fill_the_memory(tmp_path):
+    rows = log(200, rss=300e6 + 1e6 * np.arange(200))
+    (found,), _ = judge(tmp_path, rows, machine(memory_left_bytes=10**8))
+    assert found.severity == "critical"
 
 
 def keeping(*lists):
