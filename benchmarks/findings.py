@@ -5,8 +5,9 @@
 `# planted: <finding id>` marks the line of a known fault. It is a hit if that is the first finding, at that
 line. `# culprit` marks the lines of a fault from a public report, and causes.json beside those jobs lists the
 findings that name each one's cause. A job that mentions FIXED is also run with --fixed, and both forms print
-their loop's time, which gives the measured gain. A false alarm is a warning about a healthy job, or about
-something other than a planted fault. The exit status is 1 after a false alarm or a planted fault's miss.
+their loop's time, so two unprofiled runs give the measured gain. A false alarm is a warning about a healthy
+job, or about something other than a planted fault. The exit status is 1 after a false alarm or a planted
+fault's miss.
 """
 
 import argparse
@@ -45,17 +46,21 @@ def planted(job):
 
 
 def run(job, folder, *arguments):
-    """The summary, and the last number that the job printed."""
+    """The summary of a profiled run."""
     environ = {**os.environ, "PROF_OPTIONS": '{"start":true}', "XDG_STATE_HOME": str(folder)}
     result = subprocess.run(
         [sys.executable, job, *arguments], cwd=folder, env=environ, capture_output=True, text=True
     )
     if result.returncode or re.search(r"\[(internal-error|rule-failed|analysis-failed)\]", result.stderr):
         raise RuntimeError(f"{job} failed:\n{result.stderr}")
-    printed = re.findall(r"^\d+\.\d+$", result.stdout, re.MULTILINE)
-    return json.loads(Path(folder, "envprof-runs/latest/summary.json").read_text()), float(
-        printed[-1]
-    ) if printed else None
+    return json.loads(Path(folder, "envprof-runs/latest/summary.json").read_text())
+
+
+def loop_s(job, folder, *arguments):
+    """The last number that the job prints, without a profiler."""
+    environ = {name: value for name, value in os.environ.items() if name != "PROF_OPTIONS"}
+    printed = subprocess.check_output([sys.executable, job, *arguments], cwd=folder, env=environ, text=True)
+    return float(re.findall(r"^\d+\.\d+$", printed, re.MULTILINE)[-1])
 
 
 def warnings(summary):
@@ -93,8 +98,10 @@ class Score:
 
     def add(self, job):
         with tempfile.TemporaryDirectory() as folder:
-            summary, slow_s = run(job, folder)
-            fixed, fixed_s = run(job, folder, "--fixed") if "FIXED" in job.read_text() else (None, None)
+            summary, fixed, slow_s, fixed_s = run(job, folder), None, None, None
+            if "FIXED" in job.read_text():
+                fixed = run(job, folder, "--fixed")
+                slow_s, fixed_s = loop_s(job, folder), loop_s(job, folder, "--fixed")
         if "# culprit" in job.read_text():
             self.reported.append(has := judge_reported(job, summary))
             verdict = (

@@ -97,7 +97,9 @@ class LoopLines:
     def _add_unusual(self, phase: str, excess_ns: float) -> None:
         """What some steps take beyond the usual goes to the lines that have more samples than expected."""
         times = self._stacks.during([phase])
-        known_ns = {line: spent[phase] for line, spent in self.by_phase_ns.items() if spent[phase]}
+        known_ns: dict[Frame, float] = {
+            line: spent[phase] for line, spent in self.by_phase_ns.items() if spent[phase]
+        }
         if phase == "backward" and self.traced:  # its time stands under the lines of forward
             known_ns = {line: max(cost.by_phase_ns.get(phase, 0), 0) for line, cost in self.traced.items()}
         surplus_ns = {

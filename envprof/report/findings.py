@@ -111,7 +111,7 @@ def all_clear(summary: Summary) -> str | None:
             filter(
                 None,
                 [
-                    f"None of the known causes was found{' to cost much' * bool(summary.findings)}.",
+                    f"None of the known causes {'calls for a warning' if summary.findings else 'was found'}.",
                     _largest_cost(summary),
                 ],
             )

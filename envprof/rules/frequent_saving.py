@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.hotspots import LoopLines
 from envprof.analysis.rows import each, quantile, total
@@ -50,7 +52,7 @@ def find(evidence: Evidence) -> list[Finding]:
     is_long = outside_ns >= ((low_ns + high_ns) / 2 if high_ns > 2 * low_ns else 0)
     if count(rows[is_long]) * _MAX_PERIOD < count(rows):
         return []
-    found = []
+    found, trains = [], bool(total(rows, "backward", "optimizer"))
     for kind, marks in _WRITERS.items():
         writing = [time for time in times if _writes(stacks, time.stack, marks)]
         writing = writing if sum(time.samples for time in writing) >= _MIN_SAMPLES else []
@@ -92,6 +94,7 @@ def find(evidence: Evidence) -> list[Finding]:
             cause.fix("save-less-often", change),
             chain if stacks.is_users(chain[-1].file) else named or chain,
             subject=kind.lower(),
+            warns_from=1.2 if trains or kind == "Logging" else math.inf,  # inference exists to save results
         )
     return found
 

@@ -57,8 +57,8 @@ def find(evidence: Evidence) -> list[Finding]:
     return cause.finding(
         "padding",
         evidence,
-        f"{units.percent(found.share)} of the batch is padding: "
-        f"its {found.length:,} positions hold {found.longest:,} at most",
+        f"{units.percent(found.share)} of the batch is padding, "
+        f"with rows of up to {found.longest:,} in {found.length:,} positions",
         work.gain(*changes),
         f"{remedy}, with {change}",
         cause.fix("less-padding", change),

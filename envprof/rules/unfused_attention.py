@@ -52,7 +52,7 @@ def find(evidence: Evidence) -> list[Finding]:
     return cause.finding(
         "unfused-attention",
         evidence,
-        f"Attention{cause.in_module(softmaxes)} is a product, a softmax and a product, "
+        f"Attention is written as a product, a softmax and a product{cause.in_module(softmaxes)}, "
         f"{cause.per_step(work, len(softmaxes))}",
         attention.gain_of_fusing(work, blamed),
         f"Use {change}",

@@ -14,7 +14,7 @@ from envprof.summary.findings import Figure, Finding
 
 _MIN_TENSORS = 8
 # What a fused step costs on a CPU: in all, for each tensor, and in bytes moved for each element.
-_FIXED_NS, _TENSOR_NS = 80_000, 12_000
+_FIXED_NS, _TENSOR_NS = 80_000, 7_500
 _ELEMENT_BYTES = {"SGD": 20, "Adagrad": 20}
 _ADAM_ELEMENT_BYTES = 28
 _SURE_NS = 3 * MS  # in a smaller step, any optimizer takes a large share
@@ -50,9 +50,8 @@ def find(evidence: Evidence) -> list[Finding]:
             for cost in work.lines.values()
             if not cost.runs or cost.phase == "optimizer"
         )
-        cost_ns = min(
-            cost_ns, 2 * work.cost_ns(calls)
-        )  # under Lightning, the phase holds the trainer's code too
+        if "optimizer" in evidence.step_code_phases:  # as under Lightning, it holds the trainer's code too
+            cost_ns = min(cost_ns, 2 * work.cost_ns(calls))
         moved_bytes = sum(each.elements * _ELEMENT_BYTES.get(each.kind, _ADAM_ELEMENT_BYTES) for each in uses)
         bytes_per_s = (work.roof.bytes_per_s if work.roof else None) or 1e10
         gain = work.host_gain(

@@ -170,7 +170,7 @@ def test_graph_capture_a_stalled_device_and_a_broken_one(run):
     captured, stalled, broken = shown
     assert captured[:2] == [12, {"data": 0, "forward": 3000, "backward": 6000, "optimizer": 0, "other": 0}]
     assert stalled == [600, {}, ["device-no-kernels"]]  # this stand-in has none
-    assert (broken[0], broken[2]) == (12, ["device-clock-off", "device-no-kernels"])
+    assert (broken[0], broken[2]) == (12, ["device-no-kernels", "device-clock-off"])
 
 
 def test_the_allocators_state_is_saved_when_memory_runs_out(run):

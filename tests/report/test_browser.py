@@ -80,7 +80,7 @@ def test_information_alone_does_not_hide_a_clean_verdict(show):
     healthy = process(checkup=Checkup(enough_steps=True))
     page = show(run(healthy, findings=[stall(id="cpu-contention", severity="info", message="Busy")]))
     verdict, information = page.locator("#findings h2").all_inner_texts()
-    assert (verdict, information) == ("None of the known causes was found to cost much.", "Busy")
+    assert (verdict, information) == ("None of the known causes calls for a warning.", "Busy")
 
 
 def test_sorting_goes_by_value_and_works_by_keyboard(show):

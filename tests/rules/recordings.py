@@ -32,7 +32,7 @@ def record(job):
     with tarfile.open(FOLDER / f"{job.stem}.tar.xz", "w:xz") as archive:
         for form, arguments in {"slow": [], "fixed": ["--fixed"]}.items():
             with tempfile.TemporaryDirectory() as folder:
-                summary, _ = run(job, folder, *arguments)
+                summary = run(job, folder, *arguments)
                 process = max(summary["processes"], key=lambda each: each["steps"]["count"])
                 source = Path(folder, "envprof-runs/latest", process["path"])
                 for file in sorted(source.rglob("*.*")):

@@ -43,7 +43,7 @@ class ValueSamples:
         self._label_count = 0
         self._from_modules: set[Chain] = set()
         self._floats: list[_Sample] = []
-        self._results: dict[Chain, dict[int | None, torch.Tensor]] = {}  # by step
+        self._results: dict[Chain, dict[int | None, tuple[torch.Size, torch.Tensor]]] = {}  # by step
 
     def wants_inputs(self, module: object, is_top_level: bool) -> bool:
         return (
@@ -80,7 +80,7 @@ class ValueSamples:
         first = next(objects.tensors_in(result), None)
         is_known = chain in self._results
         if _is_plain(first) and not first.requires_grad and (is_known or len(self._results) < _MAX_SAMPLES):
-            self._results.setdefault(chain, {}).setdefault(step, _spread(first))
+            self._results.setdefault(chain, {}).setdefault(step, (first.shape, _spread(first)))
             if has_modules:
                 self._from_modules.add(chain)
 
@@ -111,8 +111,9 @@ class ValueSamples:
         """A model's constant result counts only beside one that changes, or the job's input is constant."""
         same, changes = [], False
         for chain, by_step in self._results.items():
-            first, *later = map(_read, by_step.values())
-            is_equal = all(np.array_equal(first, other) for other in later)
+            first, *later = (_read(sample) for _, sample in by_step.values())
+            is_equal = len({shape for shape, _ in by_step.values()}) == 1
+            is_equal &= all(np.array_equal(first, other) for other in later)
             changes |= not is_equal and chain in self._from_modules
             # A sample of equal values may have missed all that changes.
             if later and is_equal and (first != first[0]).any():

@@ -79,11 +79,15 @@ def test_values_are_sampled_without_a_trace_on_the_job_and_only_statistics_are_k
     def noise():
         return torch.randn(64)
 
+    def prefix(length):  # it grows, but its sample stays the same
+        return torch.arange(float(length))
+
     words = nn.Embedding(98765, 64)
     model = nn.Sequential(words, nn.Dropout(), nn.Linear(64, 1))
     model[2].weight.data[:, :32] = 1e-40
     optimizer = Descent(model[2].parameters(), lr=0)
-    for _ in range(10):
+    for step in range(10):
+        prefix(2995 + step)
         ids = torch.zeros(4, 40, dtype=torch.long)
         ids[:, :10] = 98764
         ids[0, 10:20] = 7
