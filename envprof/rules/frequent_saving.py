@@ -67,7 +67,8 @@ def find(evidence: Evidence) -> list[Finding]:
             sum(map(loop.share, _with_neighbours(loop, {chain[-1] for chain in chains}))) * loop.step_ns
         )
         cost_ns = max(on_lines_ns, part * total(rows, *_PHASES) / count(rows))
-        often = "every step" if quantile(rows, outside_ns, 0.25) > cost_ns / 2 else "every few steps"
+        writing_ns = each(rows, *({time.phase for time in writing} or ["other"]))
+        often = "every step" if quantile(rows, writing_ns, 0.25) > cost_ns / 2 else "every few steps"
         field, argument = (
             ("save_steps=500", "ModelCheckpoint(every_n_train_steps=500)")
             if kind == "Saving"

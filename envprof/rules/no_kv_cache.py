@@ -6,6 +6,7 @@ import itertools
 
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.rows import each, quantile, total
+from envprof.analysis.stacks import Stacks
 from envprof.analysis.steps import count
 from envprof.analysis.work.model import gain_of
 from envprof.rules import cause
@@ -37,7 +38,7 @@ def find(evidence: Evidence) -> list[Finding]:
         )
         first_length = batches[min(_MIN_CALLS, len(batches) - 1)].shape[1]
         slope_ns = (forward_ns - first_ns) / max(mean_length - first_length, 1)
-        saved_ns = forward_ns - min(max(first_ns - 0.5 * slope_ns * first_length, 0.4 * first_ns), first_ns)
+        saved_ns = forward_ns - min(max(first_ns - slope_ns * first_length, 0.4 * first_ns), first_ns)
     else:
         generating = [call for call in calls if not call.builds_graph and len(call.shape) == 2]
         if not _grow([(call.shape, number) for number, call in enumerate(generating)]):
@@ -49,6 +50,7 @@ def find(evidence: Evidence) -> list[Finding]:
             else 0
         )
         saved_ns = 0.6 * forward_ns
+    users_chain = [frame for frame in chain if evidence.derived(Stacks).is_users(frame.file)]
     change = "model(ids[:, -1:], past_key_values=cache), or generate(use_cache=True)"
     return cause.finding(
         "no-kv-cache",
@@ -57,7 +59,7 @@ def find(evidence: Evidence) -> list[Finding]:
         gain_of(forward_ns, saved_ns, step_ns, count(rows)),
         f"Keep the keys and values, and pass only the new token: {change}",
         cause.fix("kv-cache", change),
-        cause.setting_line(evidence, r"use_cache\s*=\s*False") or chain,
+        cause.setting_line(evidence, r"use_cache\s*=\s*False") or users_chain or chain,
     )
 
 

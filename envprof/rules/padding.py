@@ -47,7 +47,7 @@ def find(evidence: Evidence) -> list[Finding]:
     change = cause.in_trainers_terms(
         evidence,
         'pad_sequence(rows, batch_first=True), or padding="longest"',
-        transformers="Trainer(data_collator=DataCollatorWithPadding(tokenizer))",
+        transformers="tokenizer(..., padding=False) and data_collator=DataCollatorWithPadding(tokenizer)",
     )
     if trimmed < _MIN_TRIMMED:
         remedy = "Put rows of like length in one batch"

@@ -19,6 +19,7 @@ _MIN_RUNS = 24
 _MIN_OUTER_RUNS = 4
 _MIN_CALLS_IN_ONE_RUN = 200
 _SMALL_ELEMENTS = 4096  # an operator on this many is mostly the cost of calling it
+_SMALL_NS = 100_000  # a small input can meet large weights
 _SAVED, _SAVED_IF_SEQUENTIAL = 0.95, 0.4
 _MAX_FINDINGS = 2
 
@@ -70,7 +71,12 @@ def _judge(
         return []
     host_ns = sum(cost.host_ns for cost in costs)
     large = work.with_backward(
-        [call for call in calls if call.inputs.elements(0) > _SMALL_ELEMENTS and not call.is_view]
+        [
+            call
+            for call in calls
+            if not call.is_view
+            and (call.inputs.elements(0) > _SMALL_ELEMENTS or work.host_ns[call.node] > _SMALL_NS)
+        ]
     )
     # What is left is the arithmetic of the operators that are not small.
     kept_ns = sum(float(work.host_ns[call.node]) for call in large) / work.steps * (not work.on_device)

@@ -95,3 +95,11 @@ def test_the_costliest_line_is_the_planted_one_and_the_shares_add_up(job, tmp_pa
     assert (hotspots[0].location.line, "# planted" in hotspots[0].source) == (planted(script)[1], True)
     assert sum(spot.share for spot in hotspots) == pytest.approx(1, abs=0.03)
     assert msgspec.json.decode(encode(summary), type=type(summary)).processes[0].hotspots == hotspots
+
+
+def test_an_emulated_dtype_is_found_in_a_job_that_was_killed_before_the_roof_was_measured(tmp_path):
+    recordings.unpack(recordings.JOBS / "half_precision.py", tmp_path)
+    for form in ("slow", "fixed"):
+        (tmp_path / form / "processes/job/cpu-roof.json").unlink()
+    assert warnings(summary_of(tmp_path / "slow"))[0].id == "emulated-dtype"
+    assert warnings(summary_of(tmp_path / "fixed")) == []

@@ -96,9 +96,9 @@ class _OpenWindow:
         self._calls: list[tuple[traced.ModelCall, range]] = []  # with the sequence numbers of their nodes
         self._call: tuple[traced.ModelCall, int] | None = None
         self._passes = 0
-        self._gradients: dict[
-            int, traced.UnusedGradients
-        ] = {}  # of the latest pass, by their optimizers' ids
+        self._awaits_autocast = True
+        # Those of the latest pass, by their optimizers' ids.
+        self._gradients: dict[int, traced.UnusedGradients] = {}
         self._pass_is_used = False
         began = context.rows.began
         self._began_late = began is None or began.totals_ns[DATA:OWN] != self.thread.totals_ns[DATA:OWN]
@@ -158,6 +158,11 @@ class _OpenWindow:
         self.modules.leave_phase()
 
     def module_entered(self, module: object, *, is_top_level: bool) -> None:
+        # Accelerate, and so the Trainer, switches autocast on only inside the model's forward.
+        if self._awaits_autocast and self._models and training.autocasts(self._context.options.device):
+            self._awaits_autocast = False
+            with self._inspecting():
+                self._found.settings = training.settings(self._models[-1]())
         if (
             self._is_first_step
             and len(self._calls) < _MAX_CALLS

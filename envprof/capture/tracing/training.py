@@ -28,6 +28,10 @@ _TRAINERS: dict[str, Any] = {
 _HALF_SUPPORT = {"float16": "_is_mkldnn_fp16_supported", "bfloat16": "_is_mkldnn_bf16_supported"}
 
 
+def autocasts(device: str) -> bool:
+    return device in ("cpu", "cuda", "xpu") and torch.is_autocast_enabled(device)
+
+
 def settings(model: object) -> traced.Settings:
     found = traced.Settings(anomaly_detection=torch.is_anomaly_enabled())
     weights: collections.Counter[Any] = collections.Counter()
@@ -36,7 +40,7 @@ def settings(model: object) -> traced.Settings:
         if not isinstance(parameter, torch.nn.parameter.UninitializedParameter):
             weights[parameter.dtype] += parameter.numel()
             device = parameter.device.type
-    found.autocast = device in ("cpu", "cuda", "xpu") and torch.is_autocast_enabled(device)
+    found.autocast = autocasts(device)
     dtype = (
         torch.get_autocast_dtype(device)
         if found.autocast

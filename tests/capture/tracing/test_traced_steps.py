@@ -184,3 +184,12 @@ def test_user_code_that_does_not_exist_is_named(jobs):
     result = jobs.run(TRAINING, "train(2)", options={"user_code": ["no_such_package"]})
     assert message_ids(result.process) == ["user-code-unknown"]
     assert result.stderr.count("'no_such_package' is neither") == 1
+
+
+def test_autocast_that_begins_inside_the_models_forward_is_seen(jobs):
+    script = """
+    model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)  # as Accelerate does
+    train(10)
+    """
+    settings = traced(jobs.run(TRAINING, script))[0]["settings"]
+    assert (settings["autocast"], settings["dtype"]) == (True, "bfloat16")
