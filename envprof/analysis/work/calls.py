@@ -25,6 +25,7 @@ _VIEWS = frozenset(
     lift_fresh _unsafe_view numpy_T mT resolve_conj resolve_neg result_type
     """.split()  # noqa: SIM905
 )
+_REACH = 32  # nodes, among which the user of a result is looked for
 
 
 class Call:
@@ -43,7 +44,20 @@ class Call:
 
     @property
     def count(self) -> formulas.Count | None:
-        return formulas.count(self.name, self.inputs)
+        found = formulas.count(self.name, self.inputs)
+        return self._count_by_result() if found is None and self.name == "aten::convolution" else found
+
+    def _count_by_result(self) -> formulas.Count | None:
+        """The legacy profiler records no stride or padding, so a later input stands for the result."""
+        source, weight = self.inputs.shape(0), self.inputs.shape(1)
+        if len(source) != len(weight) or len(source) < 3:
+            return None
+        transposed, after = self.is_inside("transpose"), int(self._calls.last_descendant[self.node]) + 1
+        for later in self._calls.listed(np.arange(after, min(after + _REACH, len(self._calls.is_seen)))):
+            output = later.inputs.shape(0)
+            if len(output) == len(source) and output[:2] == (source[0], weight[transposed]):
+                return formulas.convolution_to(output, self.inputs, transposed=transposed)
+        return None
 
     @property
     def chain(self) -> tuple[Frame, ...]:

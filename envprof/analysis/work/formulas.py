@@ -153,6 +153,11 @@ def _convolution(inputs: Inputs) -> Count | None:
         )
     ]
     output = (source[0], weight[1] * groups if transposed else weight[0], *sizes)
+    return convolution_to(output, inputs, transposed=transposed)
+
+
+def convolution_to(output: Shape, inputs: Inputs, *, transposed: bool) -> Count:
+    source, weight = inputs.shape(0), inputs.shape(1)
     elements = sum(map(math.prod, (source, weight, output)))
     return Count(
         _convolution_flops(source, weight, output, transposed=transposed),

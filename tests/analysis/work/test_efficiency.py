@@ -179,3 +179,18 @@ def test_after_running_out_of_memory_the_summary_leads_with_what_filled_it(jobs)
     assert (first["id"], first["severity"], memory["out_of_memory"]) == ("out-of-memory", "critical", True)
     assert memory["activations_bytes"] == 2048 * (4096 + 8) * 4
     assert "! The job ran out of memory, holding activations 33.6 MB" in result.stderr
+
+
+@pytest.mark.parametrize("profiler", ["pytorch", "legacy"])
+def test_convolutions_are_counted_also_without_their_strides(jobs, profiler):
+    script = """
+    down, up = nn.Conv2d(3, 8, 3, stride=2), nn.ConvTranspose2d(8, 4, 2, stride=2)
+    net = nn.Sequential(down, nn.ReLU(), up, nn.ReLU())
+    with torch.no_grad():
+        for _ in range(12):
+            net(torch.ones(2, 3, 17, 17))
+    """
+    found = jobs.run("import torch\nfrom torch import nn\n", script, options={"profiler": profiler}).process[
+        "efficiency"
+    ]
+    assert found["flops_per_step"] == 2 * 2 * 8 * 8 * (8 * 3 * 9 + 8 * 4 * 4)

@@ -333,7 +333,7 @@ def test_every_report_has_every_table(runs):
 
 def test_row_limit_cuts_printed_tables_and_not_the_summary(runs):
     run = runs["pytorch"]
-    printed = (run.run_path / "report.txt").read_text().partition("\nModules\n")[2].partition("\n\n")[0]
+    printed = (run.run_path / "report.txt").read_text().partition("\nModules\n")[2].partition("\n  basis")[0]
     assert [line.split()[-1] for line in printed.splitlines()[:-1]] == ["path", "<Net>", "encoder"]
     assert printed.endswith("... 3 more (--rows -1 shows all)")
     assert "encoder.layers.1\n" in text.render(load_summary([run.run_path]), rows=-1)
