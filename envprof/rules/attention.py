@@ -9,7 +9,8 @@ from envprof.analysis.work.model import Change, Gain, Work
 
 _FUSED_EFFICIENCY = 0.4  # of a device's peak
 _KEPT_WITHOUT_ROOF = 0.3
-_KEPT_BESIDE_PRODUCTS = 0.25  # on a CPU, where the softmax still has to be computed
+# On a CPU. The products work on blocks that fit the cache, and the softmax still has to be computed.
+_KEPT_OF_PRODUCTS, _KEPT_BESIDE_PRODUCTS = 0.75, 0.2
 
 
 def gain_of_fusing(work: Work, calls: Sequence[Call]) -> Gain:
@@ -18,7 +19,8 @@ def gain_of_fusing(work: Work, calls: Sequence[Call]) -> Gain:
     covered, cost_ns = work.calls.covers(every), work.cost_ns(every)
     products = [call for call in work.matrix_calls if covered[call.node]]
     if not work.on_device:
-        kept_ns = work.cost_ns(products) + _KEPT_BESIDE_PRODUCTS * (cost_ns - work.cost_ns(products))
+        products_ns = work.cost_ns(products)
+        kept_ns = _KEPT_OF_PRODUCTS * products_ns + _KEPT_BESIDE_PRODUCTS * (cost_ns - products_ns)
     elif products and work.roof and (peak := work.roof.peak(products[0].inputs.dtype)):
         flops = sum(call.count.flops for call in products if call.count)
         kept_ns = 1e9 * flops / peak / _FUSED_EFFICIENCY / work.steps

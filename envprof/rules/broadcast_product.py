@@ -16,7 +16,7 @@ from envprof.summary.findings import Finding
 _MIN_GROWTH = 4
 _MIN_ELEMENTS = 100_000
 _BETWEEN = ("pow", "square", "mul", "abs")
-_SAVED = 0.95
+_SAVED = 0.99
 _PRODUCT_EFFICIENCY = 0.6
 
 

@@ -13,7 +13,7 @@ from envprof.summary.findings import Finding
 _SLICES = ("select", "slice", "narrow", "index", "index_select", "gather", "copy", "index_put")
 _MIN_SLICES = 8  # in a step
 _MIN_RATIO = 6
-_SAVED = 0.95
+_SAVED = 0.99
 
 
 @rule("costly-backward", needs={"work"}, supersedes=cause.explains())

@@ -45,8 +45,9 @@ def find(evidence: Evidence) -> list[Finding]:
         "discarded-result",
         evidence,
         "A layer's output is computed for every position, but only one is used",
-        work.gain(Change(work.with_backward(blamed), 0.9 * (1 - kept))),
+        work.gain(Change(work.with_backward(blamed), 1 - kept)),
         f"Select the position first, as in {change}",
         cause.fix("select-positions", change),
         blamed[0].chain if blamed else (),
+        warns_from=1.4,
     )

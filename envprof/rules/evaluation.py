@@ -12,7 +12,7 @@ from envprof.rules.registry import rule
 from envprof.store import steps
 from envprof.summary.findings import Figure, Finding, Severity
 
-_MIN_SHARE = 0.3
+_MIN_SHARE, _WARNS_FROM = 0.3, 0.45
 _MIN_NS = 500 * MS
 _ENOUGH_ENVIRONMENTS = 16
 
@@ -30,7 +30,7 @@ def find(evidence: Evidence) -> list[Finding]:
     what = (
         f"{units.percent(share)} of the work: {units.duration(found.total_us)} in {found.calls:,} model calls"
     )
-    severity: Severity | None = None
+    severity: Severity | None = "info" if share < _WARNS_FROM else None
     if found.after_us > 0.8 * found.total_us:
         message, severity = f"Inference after the last step takes {what}", "info"
         advice = "Larger batches, or less data, would shorten it."

@@ -39,7 +39,7 @@ _WRITERS = {
 _PHASES = ("other", "optimizer", "forward")  # hooks that log run in forward
 _MAX_PERIOD = 12  # steps. Anything rarer is a `stall`.
 _MIN_SAMPLES = 3
-_SAVED = 0.95
+_SAVED = 0.99
 
 
 @rule("frequent-saving", needs={"few_steps"}, host_time=True, supersedes=cause.explains("stall"))

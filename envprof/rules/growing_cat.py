@@ -19,7 +19,7 @@ _ONTO_ITSELF = re.compile(
     r"([\w.\[\]\"']+)\s*=.*\b(cat|concat|concatenate|vstack|hstack|append)\(\s*[\[(]?\s*\1\s*,"
 )
 _MIN_CALLS = 8  # within one step
-_SAVED = 0.95
+_SAVED = 0.99
 
 
 @rule("growing-cat", needs={"traced"}, supersedes=cause.explains("memory-growth"))

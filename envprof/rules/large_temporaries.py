@@ -18,7 +18,7 @@ _MIN_GROWTH = 8
 _MIN_ELEMENTS = 1_000_000
 _EXPANDING = ("repeat", "repeat_interleave", "one_hot", "diag", "diag_embed", "kron", "outer", "im2col")
 _REACH = 8
-_SAVED = 0.9
+_SAVED = 0.99
 
 
 @rule("large-temporaries", needs={"work"}, supersedes=cause.replaces("costly-line"))

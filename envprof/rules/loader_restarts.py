@@ -12,7 +12,7 @@ from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
 
 _MIN_PASSES = 5
-_SAVED, _SAVED_WITHOUT_WORKERS = 0.9, 0.6
+_SAVED, _SAVED_WITHOUT_WORKERS = 0.98, 0.9
 
 
 def _explains(found: Finding, other: Finding) -> bool:

@@ -40,7 +40,7 @@ def find(evidence: Evidence) -> list[Finding]:
             by_power[1 + is_square].append(call)
     updates = {call.node for call in work.optimizer_calls}
     changes = [
-        Change([call for call in calls if call.node not in updates], 0.97 * (1 - kept**power))
+        Change([call for call in calls if call.node not in updates], 1 - kept**power)
         for power, calls in by_power.items()
     ]
     remedy = "Pad each batch to its longest row"

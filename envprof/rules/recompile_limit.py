@@ -9,7 +9,11 @@ from envprof.store import snapshots, traced
 from envprof.summary.findings import Finding
 
 
-@rule("recompile-limit", needs={"files"}, order=-1)
+def _explains(found: Finding, other: Finding) -> bool:
+    return (other.id, other.subject) == ("recompilation", found.subject)
+
+
+@rule("recompile-limit", needs={"files"}, order=-1, supersedes=_explains)
 def find(evidence: Evidence) -> list[Finding]:
     stored = evidence.files.snapshot(traced.GRAPH_BREAKS, traced.GraphBreaks)
     recompiles = evidence.files.snapshot(snapshots.RECOMPILES, list[snapshots.Recompile]) or []

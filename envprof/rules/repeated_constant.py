@@ -9,8 +9,6 @@ from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
 
-_SAVED = 0.98
-
 
 @rule(
     "repeated-constant",
@@ -31,7 +29,7 @@ def find(evidence: Evidence) -> list[Finding]:
         "repeated-constant",
         evidence,
         f"{function} computes the same tensor in every step",
-        gain_of(cost_ns, _SAVED * cost_ns, work.step_ns / work.loop_share, work.run_steps),
+        gain_of(cost_ns, cost_ns, work.step_ns / work.loop_share, work.run_steps),
         "Compute it once: cache the function, or keep the result in a buffer",
         cause.fix("cache-constant", f"@functools.cache on {function}"),
         max(below[chain], key=work.line_ns).chain,

@@ -35,7 +35,13 @@ _WORDS = {
 }
 
 
-@rule("repeated-setup", needs={"traced"}, supersedes=cause.explains("gc-pauses"))
+def _explains(found: Finding, other: Finding) -> bool:
+    """Hooks slow the steps down wherever they run."""
+    test = cause.replaces("slowdown") if found.subject == "hook" else cause.explains("gc-pauses")
+    return test(found, other)
+
+
+@rule("repeated-setup", needs={"traced"}, supersedes=_explains)
 def find(evidence: Evidence) -> list[Finding]:
     return [*_done_again(evidence), *_hooks(evidence)]
 
@@ -87,7 +93,7 @@ def _done_again(evidence: Evidence) -> list[Finding]:
         "repeated-setup",
         evidence,
         what,
-        work.host_gain(cost_ns, 0.95 * cost_ns),
+        work.host_gain(cost_ns, cost_ns),
         remedy,
         fix,
         chain,

@@ -14,7 +14,7 @@ _MAX_ROW_NS = 40_000  # indexing and stacking takes less
 _MAX_LINES_A_ROW = 4
 _MIN_BATCH = 32
 _MIN_LOOK_UPS = 8  # in a step
-_SAVED = 0.93
+_SAVED = 0.98
 
 
 @rule(

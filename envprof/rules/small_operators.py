@@ -20,7 +20,7 @@ _MIN_OUTER_RUNS = 4
 _MIN_CALLS_IN_ONE_RUN = 200
 _SMALL_ELEMENTS = 4096  # an operator on this many is mostly the cost of calling it
 _SMALL_NS = 100_000  # a small input can meet large weights
-_SAVED, _SAVED_IF_SEQUENTIAL = 0.95, 0.4
+_SAVED, _SAVED_IF_SEQUENTIAL = 0.99, 0.4
 _MAX_FINDINGS = 2
 
 

@@ -15,7 +15,7 @@ from envprof.summary.findings import Finding
 _CONSTRUCTOR = re.compile(r"\b(tensor|as_tensor|new_tensor|\w*Tensor)\(")
 _MIN_ELEMENTS = 1000
 _ELEMENT_NS = 250  # more than any element takes
-_SAVED = 0.95
+_SAVED = 0.99
 
 
 @rule("tensor-from-list", needs={"traced"}, supersedes=cause.explains("input-bound"))

@@ -14,7 +14,7 @@ from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
 
 _NODE_NS = 2_500  # recording one operator
-_FRESH_BYTE_NS = 1  # memory that is kept has to come from the system
+_FRESH_BYTE_NS = 1.8  # memory that is kept has to come from the system
 _HELD_BYTE_NS = 0.05  # memory that is held to the end of the pass leaves the caches
 
 

@@ -20,6 +20,7 @@ from envprof.store.traced import Settings, TracedWindow
 from envprof.tracefile.model import MISSING, Ints, Mask
 
 _MAX_SAVED = 0.97
+_MAX_PYTHON_PART = 0.6  # beside a line's operators. Any more is Python's own work.
 
 
 @dataclass
@@ -136,10 +137,10 @@ class Work:
         return [cost for cost in self.lines.values() if frame in cost.chain]
 
     def gain(self, *changes: Change) -> Gain:
-        blamed_ns = self.cost_ns(call for change in changes for call in change.calls)
-        saved_ns = sum(self.cost_ns(change.calls) * change.part for change in changes)
+        blamed = [call for change in changes for call in change.calls]
         if not self.replay:
-            return self.host_gain(blamed_ns, saved_ns)
+            saved_ns = sum(self._with_python_ns(change.calls) * change.part for change in changes)
+            return self.host_gain(self._with_python_ns(blamed), saved_ns)
         view = self.calls.view
         kept, cuts = np.ones(len(view.work.rows)), []
         for change in changes:
@@ -147,7 +148,16 @@ class Work:
                 1 - change.part
             )
             cuts += self.host_cuts(change.calls, change.host_part)
-        return self.device_gain(kept, cuts, blamed_ns)
+        return self.device_gain(kept, cuts, self.cost_ns(blamed))
+
+    def _with_python_ns(self, calls: Iterable[Call]) -> float:
+        """With their part of each line's time outside operators, which goes to calling and to freeing."""
+        total_ns = 0.0
+        for call in self.calls.listed(self._outermost(calls)):
+            cost = self.lines.get(line) if (line := call.line) else None
+            extra = cost.python_ns / max(cost.operator_ns + cost.backward_ns, 1) if cost else 0
+            total_ns += float(self._node_ns[call.node]) * (1 + min(max(extra, 0), _MAX_PYTHON_PART))
+        return total_ns
 
     def device_gain(self, kept: Floats, cuts: Sequence[HostCut], blamed_ns: float) -> Gain:
         """`kept` is the part that remains of each kernel and copy. The share is of their time."""
