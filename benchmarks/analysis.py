@@ -138,7 +138,7 @@ def against_key_averages(trace: Path, seconds: float, calls: dict[str, int]) -> 
         f"{ours.events:,} events, {trace.stat().st_size / 1e6:.0f} MB: key_averages() {seconds:.1f} s, "
         f"envprof report {ours.seconds:.2f} s and {ours.peak_mb:.0f} MB: {seconds / ours.seconds:.1f}x"
     )
-    return verdict(line, "15x", seconds / ours.seconds >= 15)
+    return verdict(line, "20x", seconds / ours.seconds >= 20)
 
 
 def against_hta(name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from envprof.analysis.evidence import Evidence
+from envprof.analysis.work import formulas
 from envprof.analysis.work.calls import Call
 from envprof.analysis.work.model import Change
 from envprof.rules import cause, wording
@@ -23,8 +24,8 @@ def find(evidence: Evidence) -> list[Finding]:
     if not len(work.calls.autograd_nodes):
         return []
     by_line: dict[Frame | None, list[Call]] = {}
-    for call in work.calls.computing_and_views:
-        if call.base_name in _SLICES:
+    for call in work.calls.matching(lambda name: formulas.base_name(name) in _SLICES):
+        if work.calls.is_top[call.node] and not call.in_backward:
             by_line.setdefault(call.line, []).append(call)
     slices, backward = [], []
     for calls in (calls for calls in by_line.values() if len(calls) >= _MIN_SLICES * work.steps):

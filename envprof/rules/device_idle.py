@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
+
 import numpy as np
 
 from envprof import units
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.stacks import Chain, added, main_line, tidy
+from envprof.analysis.trace.arrays import take
 from envprof.analysis.trace.intervals import union
 from envprof.analysis.traced_device import TracedDevice
 from envprof.analysis.work.model import Work
@@ -16,6 +19,7 @@ from envprof.summary.findings import Figure, Finding
 
 _MIN_SHARE = 0.25
 _SHORT_KERNEL_US = 50
+_CANDIDATES = 8  # lines or functions, whose callers are worked out
 
 
 @rule("device-idle", needs={"device"})
@@ -70,9 +74,11 @@ def _line(work: Work) -> Chain:
     middles_ns = busy.end_ns[:-1] + gaps_ns // 2
     thread = np.full(len(gaps_ns), np.bincount(view.lines.thread).argmax())
     scopes = view.lines.around(thread, middles_ns, middles_ns + 1)
-    return tidy(
-        main_line(added(zip(map(work.calls.chain_of_scope, scopes.tolist()), gaps_ns.tolist(), strict=True)))
-    )
+    names = take(view.lines.name, scopes)
+    by_name_ns = added(zip(names.tolist(), gaps_ns.tolist(), strict=True))
+    is_likely = np.isin(names, heapq.nlargest(_CANDIDATES, by_name_ns, by_name_ns.__getitem__))
+    chains = map(work.calls.chain_of_scope, scopes[is_likely].tolist())
+    return tidy(main_line(added(zip(chains, gaps_ns[is_likely].tolist(), strict=True)), float(gaps_ns.sum())))
 
 
 def _unexplained_idle(traced: TracedDevice) -> Finding | None:

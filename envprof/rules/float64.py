@@ -20,11 +20,7 @@ def find(evidence: Evidence) -> list[Finding]:
         and work.settings.dtype != "float64"
     ):
         return []
-    calls = [
-        call
-        for call in work.calls.top
-        if call.inputs.dtype == "float64" and call.inputs.largest >= _MIN_ELEMENTS
-    ]
+    calls = work.calls.top_where(lambda inputs: inputs.dtype == "float64" and inputs.largest >= _MIN_ELEMENTS)
     chain = cause.setting_line(evidence, r"\.double\(|torch\.(float64|double)|DoubleTensor")
     return cause.finding(
         "float64",

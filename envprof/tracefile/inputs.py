@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -85,7 +86,7 @@ class Inputs:
         except (IndexError, msgspec.DecodeError):
             return None
 
-    @property
+    @cached_property
     def dtype(self) -> str | None:
         """Of the largest tensor."""
         sized = [
@@ -99,7 +100,7 @@ class Inputs:
     def element_bytes(self) -> int:
         return element_bytes(self.dtype) or 4
 
-    @property
+    @cached_property
     def largest(self) -> int:
         """The elements of the largest tensor."""
         return max(map(math.prod, self.shapes), default=0)

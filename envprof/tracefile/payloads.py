@@ -14,6 +14,7 @@ from envprof.tracefile.events import DetailedEvent
 from envprof.tracefile.inputs import Written, dtype_of, element_bytes
 from envprof.tracefile.model import MISSING, Payload
 
+_SEPARATOR = b"\0"  # which JSON cannot hold
 ISSUE = "c10d::"
 PARAMETERS = "record_param_comms"
 BACKEND_RANGE = re.compile(r"(?:gloo|nccl|xccl|hccl|mpi|ucc):(?!:)")
@@ -27,24 +28,24 @@ class Arguments:
     """Numbers each distinct list of arguments."""
 
     def __init__(self) -> None:
-        self._numbers: defaultdict[tuple[bytes, ...], int] = defaultdict(itertools.count().__next__)
+        self._numbers: defaultdict[bytes, int] = defaultdict(itertools.count().__next__)
 
     def of(self, events: list[DetailedEvent]) -> list[int]:
-        numbers = self._numbers
+        numbers, join = self._numbers, _SEPARATOR.join
         return [
-            numbers[bytes(dims), bytes(args.types), bytes(args.values), bytes(args.strides)]
+            numbers[join((dims, args.types, args.values, args.strides))]
             if (dims := (args := event.args).dims or args.dims_2021)
             else MISSING
             for event in events
         ]
 
     def all(self) -> list[Written]:
-        return list(map(Written._make, self._numbers))
+        return [Written(*joined.split(_SEPARATOR, 3)) for joined in self._numbers]
 
     def shapes(self) -> tuple[list[int], list[str]]:
         """For each list of arguments the number of its shapes, and the shapes as text."""
         numbers: defaultdict[bytes, int] = defaultdict(itertools.count().__next__)
-        return [numbers[written[0]] for written in self._numbers], list(map(_shapes_text, numbers))
+        return [numbers[written.dims] for written in self.all()], list(map(_shapes_text, numbers))
 
 
 class Payloads:

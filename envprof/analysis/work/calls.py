@@ -29,14 +29,11 @@ _REACH = 32  # nodes, among which the user of a result is looked for
 
 
 class Call:
-    __slots__ = ("_calls", "name", "node")
+    __slots__ = ("_calls", "base_name", "name", "node")
 
     def __init__(self, calls: Calls, node: int, name: str) -> None:
         self._calls, self.node, self.name = calls, node, name
-
-    @property
-    def base_name(self) -> str:
-        return formulas.base_name(self.name)
+        self.base_name = formulas.base_name(name)
 
     @property
     def inputs(self) -> Inputs:
@@ -139,11 +136,18 @@ class Calls:
         ]
 
     def has_name(self, test: Callable[[str], object]) -> Mask:
-        return named(self.view.trace, self.view.tree.rows, test)
+        names, of_node = self._distinct_names
+        return np.fromiter(map(bool, map(test, names)), np.bool_, len(names))[of_node]
+
+    @cached_property
+    def _distinct_names(self) -> tuple[list[str], Ints]:
+        """The nodes' names, and each node's position among them."""
+        numbers, of_node = np.unique(self.view.nodes.name, return_inverse=True)
+        return [self.view.trace.names[number] for number in numbers.tolist()], of_node
 
     def matching(self, test: Callable[[str], object]) -> list[Call]:
         """At any depth, by thread and then by time."""
-        if not any(map(test, self.view.trace.names)):
+        if not any(map(test, self._distinct_names[0])):
             return []
         return self.listed(np.flatnonzero(self.has_name(test) & self.is_seen & ~self.view.is_repeat))
 
@@ -163,6 +167,13 @@ class Calls:
     @cached_property
     def is_top(self) -> Mask:
         return np.asarray(self.top_of_node == np.arange(len(self.top_of_node)))
+
+    def top_where(self, test: Callable[[Inputs], object]) -> list[Call]:
+        """Those of `top` whose inputs pass the test. Each distinct list of inputs is tested once."""
+        nodes = np.flatnonzero(self.is_top & self.is_seen)
+        numbers = self.inputs_of_node[nodes]
+        passing = [number for number in np.unique(numbers).tolist() if test(self.inputs_numbered(number))]
+        return self.listed(nodes[np.isin(numbers, passing)])
 
     @cached_property
     def top(self) -> list[Call]:

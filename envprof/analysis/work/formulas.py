@@ -5,6 +5,7 @@ A multiply-add is 2 FLOPs. Bytes are each input read once and the output written
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -80,6 +81,7 @@ _CAUSAL_AT = {"flash": (4, 11), "efficient": (6, 11), "cudnn": (6, 14), "for_cpu
 _LOGICAL = {"__and__": "bitwise_and", "__or__": "bitwise_or"}
 
 
+@functools.lru_cache(4096)
 def base_name(name: str) -> str:
     """Without the namespace, or the mark of an operator that works in place."""
     name = name.removeprefix("aten::")

@@ -7,7 +7,6 @@ because autograd's thread runs while the main thread waits for it.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from envprof.summary.work import CriticalPath
 from envprof.tracefile.model import MISSING, Ints, Kind, Mask
 
 MAX_ERROR = 0.05
+_KINDS = ("copies", "compute", "communication")
 _SOON_NS = 30_000  # after one event ends, for another to have been waiting for it
 _BLOCKED_NS = 200_000  # a launch that takes this long waits for room in the queue
 
@@ -30,6 +30,18 @@ class HostCut(NamedTuple):
     start_ns: int
     end_ns: int
     part: float  # of this stretch of the host's time, which is removed
+
+
+class _Run(NamedTuple):
+    """The times of one replay, and what each moment waited for."""
+
+    length_ns: float
+    last_piece: int  # MISSING if the host ended last
+    gaps_ns: list[float]  # for each call
+    own_ns: list[float]
+    was_blocked: list[bool]
+    durations_ns: list[float]  # for each piece of work
+    followed: list[int]  # another piece, or MISSING if its launch was later
 
 
 class Replay:
@@ -47,9 +59,8 @@ class Replay:
         rows = view.work.rows[self.work]
         self._start_ns, self._end_ns = trace.start_ns[rows], trace.end_ns[rows]
         is_kernel = trace.kind[rows] == Kind.KERNEL
-        self._kinds = np.where(
-            is_kernel, np.where(named(trace, rows, is_communication), "communication", "compute"), "copies"
-        )
+        kinds = is_kernel * (1 + named(trace, rows, is_communication))
+        self._kinds = [_KINDS[kind] for kind in kinds.tolist()]
         runtime = trace.rows(Kind.RUNTIME)
         is_wait = named(trace, runtime, WAIT.search)
         calls = runtime[
@@ -68,7 +79,7 @@ class Replay:
         )
         self.measured_ns = max(int(times_ns.max()), self._host_end_ns) - self._first_ns
         self.host_scale = 1.0
-        self.length_ns, self._path = self._run(np.ones(len(rows)), ())
+        self._unchanged = self._run(np.ones(len(rows)), ())
         self.error = self.length_ns / max(self.measured_ns, 1) - 1
 
     def _link_streams(self, stream: Ints) -> None:
@@ -111,6 +122,10 @@ class Replay:
         return take(by_end, np.searchsorted(self._end_ns[by_end], moments_ns, "right") - 1)
 
     @property
+    def length_ns(self) -> float:
+        return self._unchanged.length_ns
+
+    @property
     def is_faithful(self) -> bool:
         return abs(self.error) <= MAX_ERROR and 2 * int((self._launch != MISSING).sum()) > len(self._launch)
 
@@ -119,24 +134,37 @@ class Replay:
         low, high, ones = 0.0, 1.0, np.ones(len(self.work))
         for _ in range(7 if self.length_ns > usual_ns else 0):
             self.host_scale = (low + high) / 2
-            self.length_ns, self._path = self._run(ones, ())
+            self._unchanged = self._run(ones, ())
             low, high = (low, self.host_scale) if self.length_ns > usual_ns else (self.host_scale, high)
 
     def speedup(self, kept: Floats, cuts: Sequence[HostCut]) -> float:
         """`kept` is the part that remains of each piece of the view's device work."""
-        return self.length_ns / max(self._run(kept[self.work], cuts)[0], 1)
+        return self.length_ns / max(self._run(kept[self.work], cuts).length_ns, 1)
 
     def critical_path(self) -> CriticalPath:
-        spent_ns: Counter[str] = Counter()
-        link = self._path
-        while link:
-            link, kind, time_ns = link
-            spent_ns[kind] += round(time_ns)
-        shares = {
-            kind: round(time_ns / max(spent_ns.total(), 1), 4)
-            for kind, time_ns in spent_ns.most_common()
-            if time_ns
-        }
+        """Walks back from the end, along whatever each moment waited for."""
+        run, launch = self._unchanged, self._launch.tolist()
+        spent_ns = dict.fromkeys(("host", "launch", *_KINDS), 0.0)
+        piece, call = run.last_piece, len(run.own_ns)
+        while call >= 0:
+            if piece == MISSING:  # the host, as it is about to make this call
+                spent_ns["host"] += run.gaps_ns[call] + (run.own_ns[call - 1] if call else 0)
+                call -= 1
+                piece = int(self._waits_for[call]) if call >= 0 and run.was_blocked[call] else MISSING
+                continue
+            spent_ns[self._kinds[piece]] += run.durations_ns[piece]
+            if run.followed[piece] != MISSING:
+                spent_ns["launch"] += self._gap_ns
+            elif launch[piece] != MISSING:
+                spent_ns["launch"] += self._latency_ns
+                call = min(launch[piece], call)
+            else:
+                spent_ns["launch"] += max(int(self._fixed_ns[piece]) - self._first_ns, 0)
+                break
+            piece = run.followed[piece]
+        whole_ns = max(sum(spent_ns.values()), 1)
+        ranked = sorted(spent_ns.items(), key=lambda item: -item[1])
+        shares = {kind: round(time_ns / whole_ns, 4) for kind, time_ns in ranked if time_ns}
         return CriticalPath(error=round(self.error, 4), shares=shares)
 
     def _host_gaps_ns(self, cuts: Sequence[HostCut]) -> tuple[list[float], list[float]]:
@@ -159,54 +187,40 @@ class Replay:
             )
         return (gaps_ns * self.host_scale).tolist(), (own_ns * self.host_scale).tolist()
 
-    def _run(self, kept: Floats, cuts: Sequence[HostCut]) -> tuple[float, _Link]:
-        """Each moment carries the chain of what led up to it."""
+    def _run(self, kept: Floats, cuts: Sequence[HostCut]) -> _Run:
         gaps_ns, own_ns = self._host_gaps_ns(cuts)
         durations_ns = ((self._end_ns - self._start_ns) * kept).tolist()
         before, awaited, launch, waits_for = (
             each.tolist() for each in (self._before, self._awaited, self._launch, self._waits_for)
         )
         fixed_ns = np.where(self._fixed_ns == MISSING, 0, self._fixed_ns - self._first_ns).tolist()
-        kinds, gap_ns, latency_ns = self._kinds.tolist(), self._gap_ns, self._latency_ns
-        called: list[_Moment] = []
-        ended: list[_Moment] = []
+        gap_ns, latency_ns = self._gap_ns, self._latency_ns
+        called_ns: list[float] = []
+        ended_ns: list[float] = []
+        followed, was_blocked = [MISSING] * len(launch), [False] * len(waits_for)
 
         def run_device(last: int) -> None:
-            for piece in range(len(ended), last + 1):
-                at_ns = delay_ns = float(fixed_ns[piece])
-                link: _Link = None
-                if called and launch[piece] != MISSING:
-                    called_ns, link = called[min(launch[piece], len(called) - 1)]
-                    at_ns, delay_ns = called_ns + latency_ns, latency_ns
+            last_call = len(called_ns) - 1
+            for piece in range(len(ended_ns), last + 1):
+                call = launch[piece] if launch[piece] < last_call else last_call
+                at_ns = fixed_ns[piece] if call == MISSING else called_ns[call] + latency_ns
                 for earlier in (before[piece], awaited[piece]):
-                    if earlier != MISSING and ended[earlier][0] + gap_ns > at_ns:
-                        at_ns, link, delay_ns = ended[earlier][0] + gap_ns, ended[earlier][1], gap_ns
-                ended.append(
-                    (
-                        at_ns + durations_ns[piece],
-                        ((link, "launch", delay_ns), kinds[piece], durations_ns[piece]),
-                    )
-                )
+                    if earlier != MISSING and ended_ns[earlier] + gap_ns > at_ns:
+                        at_ns, followed[piece] = ended_ns[earlier] + gap_ns, earlier
+                ended_ns.append(at_ns + durations_ns[piece])
 
         now_ns = 0.0
-        link: _Link = None
-        for number, target in enumerate(waits_for):
-            now_ns, link = now_ns + gaps_ns[number], (link, "host", gaps_ns[number])
-            called.append((now_ns, link))
+        for call, target in enumerate(waits_for):
+            now_ns += gaps_ns[call]
+            called_ns.append(now_ns)
             if target != MISSING:
                 run_device(target)
-                now_ns, link = max((now_ns, link), ended[target], key=_time)
-            now_ns, link = now_ns + own_ns[number], (link, "host", own_ns[number])
+                was_blocked[call], now_ns = ended_ns[target] > now_ns, max(now_ns, ended_ns[target])
+            now_ns += own_ns[call]
         run_device(len(durations_ns) - 1)
-        return max([(now_ns + gaps_ns[-1], (link, "host", gaps_ns[-1])), *ended], key=_time)
-
-
-_Link = tuple["_Link", str, float] | None
-_Moment = tuple[float, _Link]
-
-
-def _time(moment: _Moment) -> float:
-    return moment[0]
+        host_ns, device_ns = now_ns + gaps_ns[-1], max(ended_ns, default=0)
+        last_piece = ended_ns.index(device_ns) if device_ns > host_ns else MISSING
+        return _Run(max(host_ns, device_ns), last_piece, gaps_ns, own_ns, was_blocked, durations_ns, followed)
 
 
 def _typical(delays_ns: Ints) -> float:
