@@ -19,6 +19,7 @@ from envprof.summary.charts import Lane, LaneKind, Span, Timeline
 from envprof.tracefile import own
 from envprof.tracefile.model import MISSING, Ints, Kind, Trace
 
+_MAX_EVENTS = 60_000  # of a trace without steps
 MAX_SPANS = 2000
 MAX_NAME_CHARS = 40_000  # of all the names together
 _MAX_ROWS = 6  # in a lane
@@ -43,7 +44,7 @@ class _Stretch(NamedTuple):
 
 
 def timeline(view: TraceView, step: int | None = None, most_spans: int = MAX_SPANS) -> Timeline | None:
-    """Of `step`, or else of the step of median length, or else of the whole trace."""
+    """Of `step`, or else of the step of median length, or else of the trace's beginning."""
     number, on_host = _chosen_step(view, step)
     if on_host.end_ns <= on_host.start_ns:
         return None
@@ -74,7 +75,10 @@ def _chosen_step(view: TraceView, wanted: int | None) -> tuple[int | None, _Stre
     if not len(steps := trace.rows(Kind.STEP)):
         if not len(rows := np.append(view.tree.rows, view.work.rows)):
             return None, _Stretch(0, 0)
-        return None, _Stretch(int(trace.start_ns[rows].min()), int(trace.end_ns[rows].max()))
+        start_ns, end_ns = trace.start_ns[rows], int(trace.end_ns[rows].max())
+        if len(rows) > _MAX_EVENTS:
+            end_ns = int(np.partition(start_ns, _MAX_EVENTS)[_MAX_EVENTS])
+        return None, _Stretch(int(start_ns.min()), end_ns)
     steps = steps[np.argsort(trace.duration_ns(steps), kind="stable")]
     numbers = [int(trace.names[name].partition("#")[2]) for name in trace.name[steps].tolist()]
     position = numbers.index(wanted) if wanted is not None and wanted in numbers else len(steps) // 2

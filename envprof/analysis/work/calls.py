@@ -136,18 +136,19 @@ class Calls:
         ]
 
     def has_name(self, test: Callable[[str], object]) -> Mask:
-        names, of_node = self._distinct_names
-        return np.fromiter(map(bool, map(test, names)), np.bool_, len(names))[of_node]
+        passes = np.zeros(len(self.view.trace.names), np.bool_)
+        passes[list(self._names)] = list(map(bool, map(test, self._names.values())))
+        return passes[self.view.nodes.name]
 
     @cached_property
-    def _distinct_names(self) -> tuple[list[str], Ints]:
-        """The nodes' names, and each node's position among them."""
-        numbers, of_node = np.unique(self.view.nodes.name, return_inverse=True)
-        return [self.view.trace.names[number] for number in numbers.tolist()], of_node
+    def _names(self) -> dict[int, str]:
+        """Those of the nodes, by their numbers."""
+        used = np.flatnonzero(np.bincount(self.view.nodes.name))
+        return {number: self.view.trace.names[number] for number in used.tolist()}
 
     def matching(self, test: Callable[[str], object]) -> list[Call]:
         """At any depth, by thread and then by time."""
-        if not any(map(test, self._distinct_names[0])):
+        if not any(map(test, self._names.values())):
             return []
         return self.listed(np.flatnonzero(self.has_name(test) & self.is_seen & ~self.view.is_repeat))
 
@@ -225,10 +226,11 @@ class Calls:
     def covers(self, calls: Iterable[Call]) -> Mask:
         """For each node, whether it is one of the calls or lies inside one."""
         nodes = np.fromiter((call.node for call in calls), np.int64)
-        edges = np.zeros(len(self.is_seen) + 1, np.int64)
-        np.add.at(edges, nodes, 1)
-        np.add.at(edges, self.last_descendant[nodes] + 1, -1)
-        return np.asarray(np.cumsum(edges[:-1]) > 0)
+        ends, covered = self.last_descendant[nodes] + 1, np.zeros(len(self.is_seen), np.bool_)
+        reach = int(ends.max(initial=0))
+        depths = np.cumsum(np.bincount(nodes, minlength=reach + 1) - np.bincount(ends, minlength=reach + 1))
+        covered[:reach] = depths[:reach] > 0
+        return covered
 
     @cached_property
     def last_descendant(self) -> Ints:

@@ -109,8 +109,9 @@ class Work:
         return (self.calls.view.total_device_ns if self.on_device else self.host_ns) / self.steps
 
     def _outermost(self, calls: Iterable[Call]) -> Ints:
-        covered, parent = self.calls.covers(calls), self.calls.view.tree.parent
-        return np.flatnonzero(covered & ~(covered[parent] & (parent != MISSING)))
+        nodes = np.flatnonzero(covered := self.calls.covers(calls))
+        parent = self.calls.view.tree.parent[nodes]
+        return np.extract(~covered[parent] | (parent == MISSING), nodes)
 
     def cost_ns(self, calls: Iterable[Call]) -> float:
         """On the device if there is one. A call inside another of them counts once."""
