@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -67,11 +67,13 @@ class ModuleTotals:
         )
 
     def tree(self, *, has_device: bool) -> list[ModuleTime]:
-        totals: dict[Path, Counter[str]] = {}
+        totals: defaultdict[Path, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
         kinds: dict[Path, str] = {}
         for (path, kind), own in self._own.by_key.items():
-            for ancestor in _lineage(path):
-                totals.setdefault(ancestor, Counter()).update({time: own[time] for time in _TIMES})
+            times_ns = [(time, own[time]) for time in _TIMES if own[time]]
+            for sums in map(totals.__getitem__, _lineage(path)):
+                for time, time_ns in times_ns:
+                    sums[time] += time_ns
             totals[path]["calls"] += own["calls"]
             kinds[path] = kind
         first_seen = {path: number for number, path in enumerate(totals)}
