@@ -33,6 +33,7 @@ state = types.SimpleNamespace(
 _queue = collections.deque(maxlen=QUEUE_LAUNCHES)  # when the latest launches end
 _calls = {}  # by id, the traced runtime calls
 _ids = itertools.count(1)
+_teardowns = []  # threads
 now = time.monotonic
 
 
@@ -91,6 +92,11 @@ class Result:
         return 1.0
 
     __float__ = item
+
+
+def await_teardown(*_):
+    for thread in _teardowns:
+        thread.join()
 
 
 def log_value(value):
@@ -267,7 +273,8 @@ def _replace_kineto(torch):
             _need_device("flushing CUPTI")
         log.append("stop")
         if state.tracing and os.environ.get("TEARDOWN_CUPTI") == "1":
-            threading.Thread(target=_tear_down).start()
+            _teardowns.append(threading.Thread(target=_tear_down))
+            _teardowns[-1].start()
         state.tracing = state.prepared = False
         return _Results(disable())
 

@@ -34,7 +34,7 @@ def test_the_main_job_has_its_kernels_and_cupti_is_warmed_and_torn_down_once(run
             gpu.log.append(step)
             flags.append(torch.autograd.profiler._is_profiler_enabled)
         loop(12, 20, forward=forward)
-        time.sleep(0.5)
+        gpu.await_teardown()
         show(gpu.log, flags)
     """)
     events = [entry for entry in log if entry not in range(8, 12)]
@@ -72,7 +72,7 @@ def test_forks_neither_close_a_window_nor_let_the_children_record(run):
             if step in (0, 1, 3):
                 list(torch.utils.data.DataLoader(Items(8, load), num_workers=4))
         loop(8, 4, load, after=after, workers=8)
-        time.sleep(0.5)
+        gpu.await_teardown()
         show(gpu.log)
     """)
     assert log == ["driver", "kineto cuda", *SESSION * 3, "teardown"]
@@ -82,13 +82,21 @@ def test_forks_neither_close_a_window_nor_let_the_children_record(run):
 @pytest.mark.parametrize(
     ("schedule", "steps", "expected"),
     [
-        ({"repeat": 3, "wait": 2}, 35, [*SESSION * 4, "teardown"]),  # one is for the traced steps
-        ({"repeat": 2, "wait": 150}, 320, [*SESSION, "teardown"] * 3),
+        ({"repeat": 3, "wait": 2}, 35, [*SESSION * 3, "teardown"]),
+        ({"repeat": 2, "wait": 150}, 320, [*SESSION, "teardown"] * 2),
     ],
 )
 def test_cupti_stays_attached_only_while_a_window_is_near(run, schedule, steps, expected):
-    source = f"loop({steps}, 4)\ntime.sleep(0.5)\nshow(*gpu.log[2:])"
-    assert run(source, options={"schedule": {"startup": False, **schedule}})[1] == expected
+    source = f"loop({steps}, 4, after=gpu.await_teardown)\nshow(*gpu.log[2:])"
+    # Steps are traced again when they slow down, as they can on a busy machine.
+    options = {"hotspots": False, "schedule": {"startup": False, **schedule}}
+    assert run(source, options=options)[1] == expected
+
+
+def test_cupti_is_torn_down_after_traced_steps_that_are_far_from_the_schedule(run):
+    source = "loop(10, 4, after=gpu.await_teardown)\nshow(*gpu.log[2:])"
+    options = {"schedule": {"startup": False, "wait": 150}}
+    assert run(source, options=options)[1] == [*SESSION, "teardown"]
 
 
 def test_with_a_schedule_of_the_users_cupti_is_torn_down_once_it_has_been_quiet(run):
@@ -98,7 +106,7 @@ def test_with_a_schedule_of_the_users_cupti_is_torn_down_once_it_has_been_quiet(
         gpu.initialise()
         with envprof.profile(schedule=theirs, quiet=True):
             loop(120, 1)
-            time.sleep(0.5)
+            gpu.await_teardown()
         show(*gpu.log[2:])
     """
     assert run(source, options=False)[1] == [*SESSION * 3, "teardown"]
@@ -108,12 +116,12 @@ def test_the_jobs_own_profiler_stops_as_it_would_without_envprof(run):
     source = """
         def after(step):
             if step == int(sys.argv[1]):
-                time.sleep(0.5)
+                gpu.await_teardown()
                 gpu.log.clear()
                 with torch.profiler.profile():
                     gpu.launch(1)
         loop(12, 4, after=after)
-        time.sleep(0.5)
+        gpu.await_teardown()
         show(gpu.log, torch.autograd.profiler._is_profiler_enabled, os.environ.get("TEARDOWN_CUPTI"))
     """
     warm_up, recorded, traced, later = (run(source, args=[step])[1] for step in "0269")

@@ -9,6 +9,7 @@ import numpy as np
 
 from envprof.capture.context import Collector, Needs, WindowContext
 from envprof.capture.steps.phases import BACKWARD, FORWARD, MIN_REPEATS, current
+from envprof.capture.tracing.slowdown import Slowdown
 from envprof.originals import perf_counter_ns
 from envprof.store import steps, traced
 from envprof.store.activity import Segment
@@ -19,7 +20,6 @@ STEPS = 2
 _LEAD_STEPS = 2  # a device needs one to warm up
 _MAX_WINDOWS = 8
 _MAX_FOR_GROWTH = 3
-_GROWTH = 1.8
 _STEPS_TO_JUDGE = 5
 _COSTLIER = 1.25
 _EVALUATION_NS, _EVALUATION_SHARE = 300_000_000, 0.3
@@ -35,7 +35,7 @@ class TraceTiming(Collector):
         self._context, self._segments = context, segments
         self._windows = self._for_growth = 0
         self._last_step = 0  # the last that was asked for
-        self._usual_ns: list[int] = []  # the first ordinary steps after it
+        self._slowdown = self._new_slowdown()
         self._was_spoiled = False
         self._began_ns = perf_counter_ns()
         # The present segment: its first step, when its second began, and whether it has been traced.
@@ -60,9 +60,13 @@ class TraceTiming(Collector):
             return False
         if (first := context.plan.first_gap(earliest, STEPS)) is None:
             return False
-        self._windows, self._last_step, self._usual_ns = self._windows + 1, first + STEPS - 1, []
+        self._windows, self._last_step = self._windows + 1, first + STEPS - 1
+        self._slowdown = self._new_slowdown()
         context.plan.add(f"traced-{first}", first, STEPS, "traced")
         return True
+
+    def _new_slowdown(self) -> Slowdown:
+        return Slowdown(self._last_step, on_device=self._context.options.device != "cpu")
 
     def _follow_segment(self, step: int, segment: int) -> None:
         """A segment is traced once its steps, or it as a whole, outlast those that were traced so far."""
@@ -89,18 +93,14 @@ class TraceTiming(Collector):
         self._was_spoiled |= bool(
             np.isin(compiled, range(self._last_step - STEPS + 1, self._last_step + 1)).any()
         )
-        is_ordinary = (rows["flags"] == 0) & (rows["index"] > self._last_step) & (rows["compile_ns"] <= 0)
-        durations_ns = rows["duration_ns"][is_ordinary]
-        missing = _STEPS_TO_JUDGE - len(self._usual_ns)
-        self._usual_ns += durations_ns[:missing].tolist()
-        latest_ns = durations_ns[missing:][-8 * _STEPS_TO_JUDGE :]
-        if final or not len(latest_ns) or self._for_growth >= _MAX_FOR_GROWTH or not self._segment_is_traced:
+        has_grown = self._slowdown.is_seen_in(rows)
+        if final or not len(rows) or self._for_growth >= _MAX_FOR_GROWTH or not self._segment_is_traced:
             return
-        # The quickest of them, since a stall is no reason. One long step alone must be far slower.
-        has_grown = latest_ns.min() > _GROWTH * np.median(self._usual_ns) * (
-            1 if len(latest_ns) > 2 else _GROWTH
+        has_settled = (
+            rows["index"][-1] > self._last_step + _STEPS_TO_JUDGE
+            and rows["compile_ns"][-_STEPS_TO_JUDGE:].max() <= 0
         )
-        if has_grown or (self._was_spoiled and rows["compile_ns"][-_STEPS_TO_JUDGE:].max() <= 0):
+        if has_grown or (self._was_spoiled and has_settled):
             self._was_spoiled = False
             self._for_growth += self._ask((self._context.rows.step or 0) + _LEAD_STEPS)
 
