@@ -13,7 +13,7 @@ from envprof.messages import InputError
 Progress = Callable[[int, int], None]
 """Called with the bytes read from disk so far and the bytes there are in all."""
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18  # small enough to stay in the cache until it is decoded
 MAX_TEXT_BYTES = 32 << 30
 
 _GZIP_MAGIC = b"\x1f\x8b"

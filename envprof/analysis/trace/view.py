@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -95,15 +96,22 @@ class TraceView:
     @cached_property
     def lines(self) -> Scopes | None:
         """The frames of the user's code."""
-        return self._scopes(named(self.trace, self._python, self._is_users))
+        are_exact = frames.are_exact(self.trace)
+        is_users_file = cache(lambda file: are_exact or samples.is_users(file, None))
+
+        def is_users(name: str) -> bool:
+            return (frame := self.frame_named(name)) is not None and is_users_file(frame.file)
+
+        return self._scopes(named(self.trace, self._python, is_users))
+
+    @cached_property
+    def frame_named(self) -> Callable[[str], samples.Frame | None]:
+        """Gives the frame that a Python event's name tells of. Each name is parsed once."""
+        return cache(lambda name: samples.Frame(*place) if (place := frames.place(name)) else None)
 
     @cached_property
     def modules(self) -> Scopes | None:
         return self._scopes(named(self.trace, self._python, frames.is_module))
-
-    def _is_users(self, name: str) -> bool:
-        place = frames.place(name)
-        return place is not None and (frames.are_exact(self.trace) or samples.is_users(place.file, None))
 
     def _scopes(self, chosen: Mask) -> Scopes | None:
         return Scopes(self.trace, nest(self.trace, self._python[chosen])) if chosen.any() else None

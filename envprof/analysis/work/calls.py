@@ -279,8 +279,8 @@ class Calls:
         chain = self._chains[scope]
         for inner in reversed(unknown):
             assert lines
-            place = frames.place(self.view.trace.names[lines.name[inner]])
-            chain = self._chains[inner] = (*chain[-15:], Frame(*place)) if place else chain
+            frame = self.view.frame_named(self.view.trace.names[lines.name[inner]])
+            chain = self._chains[inner] = (*chain[-15:], frame) if frame else chain
         return chain
 
     def module_of(self, node: int) -> str | None:
