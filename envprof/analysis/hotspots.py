@@ -145,8 +145,13 @@ class LoopLines:
 
 def add(evidence: Evidence) -> None:
     process, found = evidence.process, evidence.derived(LoopLines)
-    ranked = [line for line in found.ranked()[:MAX_LINES] if found.share(line) >= _MIN_SHARE]
-    process.hotspots = [_hotspot(evidence, found, line) for line in ranked] or None
+    # A comprehension or a lambda is a function of its own, on the line of the function around it.
+    by_place: dict[tuple[str, int], list[Frame]] = defaultdict(list)
+    for line in found.ranked():
+        by_place[line.file, line.line].append(line)
+    ranked = sorted(by_place.values(), key=lambda frames: -sum(map(found.share, frames)))[:MAX_LINES]
+    hotspots = [_hotspot(evidence, found, frames) for frames in ranked]
+    process.hotspots = [hotspot for hotspot in hotspots if hotspot.share >= _MIN_SHARE] or None
     if process.evaluation:
         shares = sorted(found.evaluation_shares.items(), key=lambda item: -item[1])[: evaluation.MAX_LINES]
         process.evaluation.lines = [
@@ -166,21 +171,26 @@ def add(evidence: Evidence) -> None:
         ] or None
 
 
-def _hotspot(evidence: Evidence, found: LoopLines, line: Frame) -> Hotspot:
+def _hotspot(evidence: Evidence, found: LoopLines, frames: list[Frame]) -> Hotspot:
+    """The frames are those of one line, the costliest first."""
+    line = frames[0]
     hotspot = Hotspot(
         location=location(line),
         source=sources.text(line) if evidence.stores_source else None,
-        share=round(found.share(line), 4),
+        share=round(min(sum(map(found.share, frames)), 1), 4),
         python_us=None,
         operator_us=None,
         backward_us=None,
         device_us=None,
         phase=found.by_phase_ns[line].most_common(1)[0][0],
     )
-    if cost := found.traced.get(line):
-        hotspot.python_us, hotspot.operator_us, hotspot.backward_us = (
-            round(max(time_ns, 0) / 1000, 3)
-            for time_ns in (cost.python_ns, cost.operator_ns, cost.backward_ns)
-        )
-        hotspot.device_us = round(cost.device_ns / 1000, 3) if evidence.work.on_device else None
+    if costs := [found.traced[frame] for frame in frames if frame in found.traced]:
+        hotspot.python_us = _sum_us(cost.python_ns for cost in costs)
+        hotspot.operator_us = _sum_us(cost.operator_ns for cost in costs)
+        hotspot.backward_us = _sum_us(cost.backward_ns for cost in costs)
+        hotspot.device_us = _sum_us(cost.device_ns for cost in costs) if evidence.work.on_device else None
     return hotspot
+
+
+def _sum_us(times_ns: Iterable[float]) -> float:
+    return round(sum(max(time_ns, 0) for time_ns in times_ns) / 1000, 3)

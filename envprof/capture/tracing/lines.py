@@ -66,6 +66,7 @@ class TracedLines(LineRanges):
         self._clocks: dict[tuple[int, int, str | None], list[int]] = {}  # time, events and runs
         self._acts: collections.Counter[tuple[traced.Act, int]] = collections.Counter()
         self._clock, self._line = [0, 0, 0], -1
+        self._phase: int | None = None  # of the running clock, if that is a line's
         self._since_ns = self._events = 0
         self._entries: dict[int, int] = {}  # by the id of a frame, the module calls before it began
         # The line that was running when autograd's count reached each number.
@@ -76,7 +77,7 @@ class TracedLines(LineRanges):
 
     def take_step(self, step: int | None) -> traced.TracedStep:
         clocks, acts, self._clocks, self._acts = self._clocks, self._acts, {}, collections.Counter()
-        self._clock = [0, 0, 0]
+        self._clock, self._phase = [0, 0, 0], None
         self._runs.clear()
         return traced.TracedStep(
             step=step,
@@ -117,16 +118,19 @@ class TracedLines(LineRanges):
 
     @skipped
     def _timed_event(self, frame: FrameType, event: str, argument: object) -> Any:
+        elapsed_ns = perf_counter_ns() - self._since_ns
+        # A phase begins just after an event. In backward, the next event may come only at its end.
+        if self._phase is not None and self._phase != self._thread.phase:
+            self._choose_clock()
         clock = self._clock
-        clock[0] += perf_counter_ns() - self._since_ns
+        clock[0] += elapsed_ns
         clock[1] += 1
         self._events += 1
         try:
             code = frame.f_code
             is_passed_over = self._is_users.get(code.co_filename) is False and code.co_name not in _WATCHED
             if event == "call" and (is_passed_over or self._thread.busy) and self._events < _MAX_EVENTS:
-                key = (self._line, self._thread.phase, self._modules.kind)  # a hook may have changed these
-                self._clock = self._clocks.get(key) or self._clocks.setdefault(key, [0, 0, 0])
+                self._choose_clock()  # a hook may have entered or left a module
                 return None
             compiler = set_eval_frame(None)
             try:
@@ -162,10 +166,14 @@ class TracedLines(LineRanges):
         if frame.f_code.co_filename.replace("\\", "/").endswith(endings):
             self._acts[act, self._line] += 1
 
+    def _choose_clock(self) -> None:
+        self._phase = self._thread.phase
+        key = (self._line, self._phase, self._modules.kind)
+        self._clock = self._clocks.get(key) or self._clocks.setdefault(key, [0, 0, 0])
+
     def _switch(self, *, is_run: bool) -> None:
         self._line = self._number(self._running[-1][0]) if self._running else -1
-        key = (self._line, self._thread.phase, self._modules.kind)
-        self._clock = self._clocks.get(key) or self._clocks.setdefault(key, [0, 0, 0])
+        self._choose_clock()
         self._clock[2] += is_run
         sequence = autograd_graph.next_sequence()
         if self._sequences[-1:] == [sequence]:
@@ -186,7 +194,7 @@ class TracedLines(LineRanges):
     def entered_own_work(self) -> None:
         """Stops the running line's clock until the next event."""
         self._clock[0] += perf_counter_ns() - self._since_ns
-        self._clock, self._since_ns = [0, 0, 0], perf_counter_ns()
+        self._clock, self._phase, self._since_ns = [0, 0, 0], None, perf_counter_ns()
 
     def start(self) -> None:
         self.window_opened("", "scheduled")

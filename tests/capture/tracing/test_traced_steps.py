@@ -1,5 +1,6 @@
 """What the traced steps store. benchmarks/accounting.py holds their shares against a job's own timers."""
 
+import gzip
 import json
 import sys
 import textwrap
@@ -7,6 +8,7 @@ import textwrap
 import pytest
 
 from envprof.store import steps
+from envprof.store.traced import TRACE_FILE
 from tests.devices.conftest import gpu_env  # noqa: F401 (a fixture)
 from tests.devices.gpu_jobs import ON_GPU
 from tests.jobs import TRAINING, message_ids
@@ -48,6 +50,27 @@ def test_two_steps_are_traced_apart_from_the_timed_window(jobs):
     }.items()
     assert "\nlines   " in result.stderr
     assert "\nmodules " in result.stderr
+
+
+def test_the_time_in_autograds_engine_is_on_the_clock_of_backward(jobs):
+    result = jobs.run(TRAINING, BLOCKS.replace("256", "2048"))
+    window = traced(result)[0]
+    trace = result.run_path / result.process["path"] / window["name"] / TRACE_FILE
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    engine_us = sum(event["dur"] for event in events if event["name"].startswith("autograd::engine"))
+    clocks = [clock for step in window["steps"] for clock in step["lines"]]
+    assert sum(time_ns for _, phase, _, time_ns, *_ in clocks if phase == "backward") / 1000 > engine_us > 0
+
+
+def test_a_line_with_a_comprehension_and_a_lambda_is_listed_once(jobs):
+    script = """
+    def during(step):
+        sum(map(lambda row: row.exp(), (row.sin() for row in torch.randn(50, 8))))  # rows
+    train(20, during)
+    """
+    assert [each["source"][-6:] for each in jobs.run(TRAINING, script).process["hotspots"]].count(
+        "# rows"
+    ) == 1
 
 
 def test_without_source_no_file_of_the_run_has_its_text(jobs):
