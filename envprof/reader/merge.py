@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 from envprof import units
 from envprof.analysis import throughput
@@ -20,8 +21,11 @@ _ENDINGS = {
 }
 
 
-def merged(parts: list[Summary]) -> Summary:
-    """Findings and missing ranks are those of the latest attempt."""
+def merged(parts: list[Summary], on_notable: Callable[[Process], None] = lambda _: None) -> Summary:
+    """Findings and missing ranks are those of the latest attempt.
+
+    In a large run only the notable processes keep their tables, and `on_notable` is called with each.
+    """
     processes = [process for part in parts for process in part.processes]
     processes.sort(key=lambda p: (p.rank is None, p.rank or 0, p.attempt or 0, p.started_us or 0))
     attempts: dict[int, list[Process]] = {}
@@ -41,8 +45,16 @@ def merged(parts: list[Summary]) -> Summary:
         summary.messages += _endings(attempts[attempt], f"in attempt {attempt}, " * (len(attempts) > 1))
     summary.findings = engine.judge_ranks(summary)
     if len(processes) > MAX_WITH_TABLES:
-        _keep_notable_tables(summary, attempts[last])
+        for process in _keep_notable_tables(summary, attempts[last]):
+            on_notable(process)
     return summary
+
+
+def drop_displays(process: Process) -> None:
+    """Drops the large parts that only reports show, and that no rule on ranks reads."""
+    process.charts = None
+    if process.efficiency:
+        process.efficiency.operators = []
 
 
 def _of_the_job(processes: list[Process]) -> list[Process]:
@@ -78,7 +90,7 @@ def _endings(processes: list[Process], when: str) -> list[Message]:
     return messages
 
 
-def _keep_notable_tables(summary: Summary, latest: list[Process]) -> None:
+def _keep_notable_tables(summary: Summary, latest: list[Process]) -> list[Process]:
     stepping = [process for process in latest if process.steps.count] or latest
     by_rank = {process.rank: process for process in sorted(latest, key=lambda each: each.steps.count)}
     candidates = itertools.chain(
@@ -90,9 +102,7 @@ def _keep_notable_tables(summary: Summary, latest: list[Process]) -> None:
     notable = dict(list({id(process): process for process in candidates}.items())[:_MAX_NOTABLE])
     for process in summary.processes:
         if id(process) not in notable:
-            process.operators = process.trace = process.detail = process.profiles = process.charts = None
-            for device in process.devices or ():
-                device.kernels = None
+            _drop_tables(process)
     kept = sorted({process.rank for process in notable.values() if process.rank is not None})
     whose = f"ranks {units.spans(kept, most=_MAX_NOTABLE)}" if kept else f"{len(notable)} of them"
     text = (
@@ -100,6 +110,19 @@ def _keep_notable_tables(summary: Summary, latest: list[Process]) -> None:
         "For another's, run envprof report on its folder under processes/."
     )
     summary.messages.append(Message("tables-trimmed", text))
+    return list(notable.values())
+
+
+def _drop_tables(process: Process) -> None:
+    drop_displays(process)
+    process.operators = process.trace = process.detail = process.profiles = None
+    process.hotspots = process.module_classes = None
+    for device in process.devices or ():
+        device.kernels = None
+    for segment in process.segments or ():
+        segment.operators = None
+    if process.evaluation:
+        process.evaluation.operators = None
 
 
 def _median_us(process: Process) -> float:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import asdict
 
 from envprof.analysis import damage
 from envprof.analysis.option_tables import Keep
@@ -25,11 +27,24 @@ class _Version(msgspec.Struct):
     format_version: int
 
 
-def read_summary(path: Path) -> Summary:
+class _ProcessWithoutCharts(Process, kw_only=True):
+    """Charts are half of a summary's text. Under a name that no file has, they are not decoded."""
+
+    charts: None = msgspec.field(default=None, name="unread")
+
+
+class _SummaryWithoutCharts(Summary, kw_only=True):
+    processes: list[_ProcessWithoutCharts]  # type: ignore[assignment]
+
+
+def read_summary(path: Path, *, charts: bool = True) -> Summary:
     try:
         data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
         check_version(msgspec.json.decode(data, type=_Version).format_version, path)
-        return msgspec.json.decode(data, type=Summary)
+        if charts:
+            return msgspec.json.decode(data, type=Summary)
+        read = msgspec.json.decode(data, type=_SummaryWithoutCharts)
+        return Summary(**{**asdict(read), "processes": [Process(**asdict(each)) for each in read.processes]})
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -46,7 +61,16 @@ class RunReader:
 
     def summary(self, *, traces: bool = True) -> Summary:
         """Without `traces`, a process that saved no summary gets only an outline."""
-        return merge.merged(list(self.parts(traces=traces).values()))
+        # A large run's charts would fill the memory. They are left out, and the notable ones are read again.
+        parts = self.parts(traces=traces, most_with_displays=merge.MAX_WITH_TABLES)
+        without = list(parts.items())[merge.MAX_WITH_TABLES :]
+        folders = {id(part.processes[0]): folder for folder, part in without}
+
+        def restore_displays(process: Process) -> None:
+            if (folder := folders.get(id(process))) and (part := self._part(folder, traces)):
+                process.charts, process.efficiency = part.processes[0].charts, part.processes[0].efficiency
+
+        return merge.merged(list(parts.values()), restore_displays)
 
     def new_steps(self) -> dict[str, Rows]:
         """By process, the rows of the steps that have ended since the last call."""
@@ -57,19 +81,27 @@ class RunReader:
                 self._cursors[folder.name] = max(new[["numbering", "last_index"]].tolist())
         return found
 
-    def parts(self, *, traces: bool = True) -> dict[ProcessFolder, Summary]:
+    def parts(
+        self, *, traces: bool = True, most_with_displays: float = math.inf
+    ) -> dict[ProcessFolder, Summary]:
         """Each process's own summary."""
-        found = {folder: self._part(folder, traces) for folder in self.run.processes()}
-        if parts := {folder: part for folder, part in found.items() if part and part.processes}:
-            return parts
-        raise InputError(f"{self.run.path} holds no recorded process")
+        parts: dict[ProcessFolder, Summary] = {}
+        for folder in self.run.processes():
+            displays = len(parts) < most_with_displays
+            if (part := self._part(folder, traces, charts=displays)) and part.processes:
+                parts[folder] = part
+                if not displays:
+                    merge.drop_displays(part.processes[0])
+        if not parts:
+            raise InputError(f"{self.run.path} holds no recorded process")
+        return parts
 
-    def _part(self, folder: ProcessFolder, traces: bool) -> Summary | None:
+    def _part(self, folder: ProcessFolder, traces: bool, *, charts: bool = True) -> Summary | None:
         """What the process saved at its exit, or else what its files tell."""
         notes = []
         if os.path.exists(folder.summary):
             with contextlib.suppress(InputError):
-                if (saved := read_summary(folder.summary)).processes:
+                if (saved := read_summary(folder.summary, charts=charts)).processes:
                     return saved
             notes.append(
                 damage.note(folder, folder.summary, "it was made again from the process's other files")

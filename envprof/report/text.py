@@ -38,9 +38,11 @@ def render(summary: Summary, *, sort: str | None = None, rows: int | None = None
             ]
     lines += [f"basis   {text}" for text in [basis.of_findings(summary)] if text]
     lines += _notes(message for message in summary.messages if message.id not in outline.ENDINGS)
+    is_large = any(message.id == "tables-trimmed" for message in summary.messages)
     for process in summary.processes:
-        lines += ["", *_process(process)]
-        for table in tables(process, sort=sort, rows=rows):
+        is_trimmed = is_large and process.charts is None and process.operators is None
+        lines += ["", *_process(process, with_basis=not is_trimmed)]
+        for table in () if is_trimmed else tables(process, sort=sort, rows=rows):
             lines += ["", *render_table(table)]
     return "".join(printable(line).rstrip() + "\n" for line in lines)
 
@@ -70,11 +72,11 @@ def _notes(messages: Iterable[Message]) -> list[str]:
     return [f"note    {message.text} [{message.id}]" for message in messages]
 
 
-def _process(process: Process) -> list[str]:
+def _process(process: Process, *, with_basis: bool) -> list[str]:
     lines = [f"== {overview.label(process)}", overview.headline(process)]
     lines += overview.fact_lines(overview.facts(process))
-    bases = "\n".join(f"{titles}: {text}" for titles, text in basis.of_facts(process))
-    lines += overview.fact_lines([("basis", bases)] * bool(bases))
+    if with_basis and (bases := basis.of_facts(process)):
+        lines += overview.fact_lines([("basis", "\n".join(f"{titles}: {text}" for titles, text in bases))])
     windows = [window for window in process.windows if window.trace]
     for window in windows[:10]:
         remark = outline.window_remark(window)

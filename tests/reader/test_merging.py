@@ -6,7 +6,9 @@ import pytest
 from envprof.messages import InputError
 from envprof.reader import merge
 from envprof.reader.load import load_summary
+from envprof.reader.run import read_summary
 from envprof.report import brief, html, markdown, text
+from envprof.store.folder import RunFolder
 from envprof.summary import encode
 from envprof.summary.findings import Finding
 from envprof.summary.run import Process, Steps, Summary
@@ -148,3 +150,23 @@ def test_a_large_run_keeps_the_notable_ranks_tables(size, kept):
     summary = merge.merged([part(rank, size, **special.get(rank, {})) for rank in range(size)])
     assert [process.rank for process in summary.processes if process.operators] == kept
     assert ("tables-trimmed" in [message.id for message in summary.messages]) == (size > 64)
+
+
+def test_a_large_run_is_read_and_saved_without_most_ranks_charts_and_tables(jobs, tmp_path):
+    (real,) = RunFolder(jobs.run(TRAINING, "train(30)").run_path).processes()
+    run = RunFolder(tmp_path / "large")
+    for rank in range(100):
+        summary, folder = read_summary(real.summary), run.add_process(f"rank{rank:03}")
+        summary.findings, (process,) = [], summary.processes
+        process.rank, process.world_size, process.status = rank, 100, "failed" if rank == 90 else "finished"
+        folder.append(real.read_log().start)
+        folder.summary.write_bytes(encode(summary))
+    merged = load_summary([run.path])
+    assert process.charts.timeline
+    assert process.efficiency.operators
+    for each in merged.processes:
+        kept = (each.charts, each.efficiency.operators, each.hotspots)
+        whole = (process.charts, process.efficiency.operators, process.hotspots)
+        assert kept == (whole if each.rank in (0, 90) else (None, [], None))
+    assert text.render(merged).count("\nWall time\n") == 2
+    assert b'"unread"' not in encode(merged)
