@@ -24,10 +24,10 @@ SCENARIOS = {
     """,
     "python-overhead": """
         def after(step):
-            gpu.launch(20)  # work outside the model, as for a loss
+            gpu.launch(12)  # work outside the model, as for a loss. A third of the step would be a finding.
             gpu.log_value(loss)
             host(fault(50 if real else 0))
-        loop(after=after if faulty or real else lambda step: gpu.launch(20))
+        loop(after=after if faulty or real else lambda step: gpu.launch(12))
     """,
     "stall": """
         def after(step):
@@ -58,8 +58,8 @@ SCENARIOS = {
         scaled(torch.ones(1), ""), scaled(torch.ones(1), "-")  # the first recompilation imports much
         gc.freeze()
         def forward(step):
-            scaled(torch.ones(1), "x" * fault(step if 8 <= step < 13 else 0))
-        loop(*((40, 20) if real else (13, 800)), forward=forward)
+            scaled(torch.ones(1), "x" * fault(step if 10 <= step < 15 else 0))
+        loop(*((40, 20) if real else (15, 800)), forward=forward)
     """,
     "cpu-contention": """
         import subprocess
@@ -148,6 +148,11 @@ def test_growing_work_on_the_device_is_a_slowdown_of_its_phase_and_not_of_the_li
     finding = next(found for found in result.summary["findings"] if found["id"] == "slowdown")
     assert ("mostly in forward" in finding["message"], finding["location"]) == (True, None)
     assert "python-overhead" not in warnings_of(result)
+
+
+def test_a_line_outside_the_model_that_keeps_the_device_busy_is_not_sent_to_the_loader(run):
+    result = run("loop(after=lambda step: gpu.launch(40))")
+    assert warnings_of(result)["costly-line"]["advice"].startswith("Its kernels take that time")
 
 
 def test_the_wait_for_a_rank_that_opens_its_window_late_is_not_exposed_communication(run):

@@ -47,13 +47,18 @@ def find(evidence: Evidence) -> list[Finding]:
             continue
         figures = [wording.time_figure("in a step", line_ns)]
         figures += [wording.time_figure("in operators", cost.operator_ns)] if cost else []
+        is_on_device = cost is not None and cost.device_ns > line_ns / 2
+        advice = (
+            "Its kernels take that time; make them cheaper, or run them less often"
+            if is_on_device
+            else "Make it cheaper, do it less often, or do it ahead in a DataLoader worker"
+        )
         found.append(
             wording.finding(
                 "costly-line",
                 f"One line outside the model takes {units.percent(share)} of the loop: "
                 f"{wording.duration(line_ns)} a step",
-                "Make it cheaper, do it less often, or do it ahead in a DataLoader worker: "
-                f"{wording.gain(share)}.",
+                f"{advice}: {wording.gain(share)}.",
                 share,
                 figures,
                 chain=tidy(chain),

@@ -33,7 +33,7 @@ def loop(steps=40, device_ms=40, load=nothing, forward=nothing, after=nothing, w
     hook = model.register_forward_hook(launches)
     began = time.perf_counter()
     for step, batch in enumerate(torch.utils.data.DataLoader(Items(steps, load), num_workers=workers)):
-        if step == 6:  # after the window
+        if step == 8:  # after the window and the traced steps
             gpu.synchronize()
             began = time.perf_counter()
         model(batch).sum().backward()
@@ -41,7 +41,7 @@ def loop(steps=40, device_ms=40, load=nothing, forward=nothing, after=nothing, w
         after(step)
     gpu.synchronize()
     hook.remove()
-    print((time.perf_counter() - began) / (steps - 6))
+    print((time.perf_counter() - began) / max(steps - 8, 1))
 
 def show(*values):
     print(json.dumps(values))

@@ -126,7 +126,9 @@ class Work:
 
     def line_ns(self, cost: LineCost) -> float:
         """What a line adds to a step. On a device, the host's time counts as far as the device idles."""
-        return cost.device_ns + cost.host_ns * self.host_weight
+        # Kernels on several streams can add up to more than the step.
+        device_weight = min(self.step_ns / max(self.device_ns, 1), 1)
+        return cost.device_ns * device_weight + cost.host_ns * self.host_weight
 
     @cached_property
     def host_weight(self) -> float:

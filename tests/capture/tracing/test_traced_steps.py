@@ -144,6 +144,16 @@ def test_on_a_device_a_line_costs_its_kernels_and_not_its_wait(jobs, gpu_env):  
     assert "compute" in process["critical_path"]["shares"]
 
 
+def test_lines_whose_kernels_overlap_share_the_step_between_them(jobs, gpu_env):  # noqa: F811
+    script = """
+    def forward(step):
+        gpu.launch(100, beside=True)
+        gpu.launch(100)
+    loop(14, 0, forward=forward, after=lambda step: loss.item())
+    """
+    assert sum(line["share"] for line in jobs.run(ON_GPU, script, env=gpu_env).process["hotspots"]) < 1.1
+
+
 TRAINER = """
 import torch
 from torch import nn
