@@ -166,6 +166,7 @@ class TracedLines(LineRanges):
         if frame.f_code.co_filename.replace("\\", "/").endswith(endings):
             self._acts[act, self._line] += 1
 
+    @skipped
     def _choose_clock(self) -> None:
         self._phase = self._thread.phase
         key = (self._line, self._phase, self._modules.kind)
