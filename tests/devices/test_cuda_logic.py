@@ -73,8 +73,9 @@ def test_phases_are_timed_on_the_device_with_pooled_events_and_no_waiting(run):
 
 def test_long_jobs_time_a_sample_of_steps_and_still_read_the_allocator(run):
     result, [(fast_steps, allocated_bytes)] = run("""
-        from envprof.capture.steps import phases
+        from envprof.capture.steps import fast_path, phases
         from envprof.store import steps
+        fast_path._PAUSE_STEPS = 0  # waits for a core would bring pauses
         fast_steps = []
         def during(step):
             fast_steps.append(phases.current.thread.event_log is not None)

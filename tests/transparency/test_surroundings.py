@@ -75,14 +75,14 @@ def test_random_streams_environment_threads_and_signals(both):
     before = set(os.environ)
     """
     after = """
-    train(8)
+    train(11)  # on a busy machine, step 8 is probed with a tracer
     time.sleep(1.2)
     print(random.random(), numpy.random.rand(), torch.rand(1).item())
     print(sorted(set(os.environ) - before - {"PROF_RUN_CONFIG"}), threading.enumerate()[1:])
     print([signal.getsignal(number) for number in sorted(signal.valid_signals())])
     print(sys.gettrace(), sys.getprofile(), sys.getswitchinterval(), "torch._dynamo" in sys.modules)
     """
-    assert both(script, TRAINING, after, python=["-W", "error", "-X", "dev"]).process["steps"]["count"] == 8
+    assert both(script, TRAINING, after, python=["-W", "error", "-X", "dev"]).process["steps"]["count"] == 11
 
 
 def test_warnings_point_at_the_same_lines(both):

@@ -7,7 +7,7 @@ import pytest
 
 from envprof.capture.steps import phases
 from envprof.store import steps
-from tests.jobs import TRAINING, Jobs
+from tests.jobs import NO_LATE_READINGS, TRAINING, Jobs
 
 pytestmark = pytest.mark.xdist_group("event_log")
 
@@ -224,7 +224,7 @@ for name, shape in shapes.items():
 
 
 def test_common_shapes_of_step_take_the_fast_path(jobs):
-    lines = jobs.run(TRAINING, SHAPES).stdout.splitlines()[-5:]
+    lines = jobs.run(TRAINING, NO_LATE_READINGS, SHAPES).stdout.splitlines()[-5:]
     fast = {name: int(steps) for name, steps in map(str.split, lines)}
     assert len(fast) == 5
     assert min(fast.values()) > 100, fast
@@ -252,7 +252,7 @@ print(sum(fast))
     ],
 )
 def test_what_records_only_in_windows_rests_between_them(jobs, options):
-    result = jobs.run(TRAINING, LATE_WINDOW, options=options)
+    result = jobs.run(TRAINING, NO_LATE_READINGS, LATE_WINDOW, options=options)
     assert int(result.stdout.split()[-1]) > 250
     _, early, late = result.process["windows"]
     assert late["steps"] == [610, 611, 612]
@@ -290,7 +290,9 @@ print(*fast)
 
 
 def test_the_fast_path_is_seldom_tried_while_no_step_can_take_it(jobs):
-    unusual, ordinary = map(int, jobs.run(TRAINING, UNUSUAL_THEN_ORDINARY).stdout.split()[-2:])
+    unusual, ordinary = map(
+        int, jobs.run(TRAINING, NO_LATE_READINGS, UNUSUAL_THEN_ORDINARY).stdout.split()[-2:]
+    )
     assert 0 < unusual < 25
     assert ordinary > 400
 
