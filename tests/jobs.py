@@ -62,7 +62,7 @@ def train(steps, during=lambda step: None):
 """
 )
 
-# Readings of the machine end the fast path, and a busy machine brings many. This puts them off after step 300.
+# Readings of the machine end the fast path, and a busy machine brings many. This stops them at step 300.
 NO_LATE_READINGS = """
 from envprof.capture.steps import cadence
 cadence._WAIT_NS = cadence._SHORTEST_GAP_NS = cadence._LONGEST_GAP_NS = 10**12
