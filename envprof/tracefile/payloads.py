@@ -45,7 +45,8 @@ class Arguments:
     def shapes(self) -> tuple[list[int], list[str]]:
         """For each list of arguments the number of its shapes, and the shapes as text."""
         numbers: defaultdict[bytes, int] = defaultdict(itertools.count().__next__)
-        return [numbers[written.dims] for written in self.all()], list(map(_shapes_text, numbers))
+        dims = (joined.partition(_SEPARATOR)[0] for joined in self._numbers)
+        return [numbers[each] for each in dims], list(map(_shapes_text, numbers))
 
 
 class Payloads:
