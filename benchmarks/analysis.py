@@ -29,6 +29,7 @@ PUBLIC_TRACES = Path(__file__).resolve().parents[2] / "shared" / "traces"
 LARGER_GPU_TRACES = ("a100-cudagraph", "v100-ns", "b200-inference", "a100-ddp-nccl")
 EVENTS = 400_000
 REPEATS = 3
+HTA_PAIRS = 9
 
 
 class Report(NamedTuple):
@@ -116,13 +117,14 @@ def time_hta(folder: Path) -> tuple[float, float]:
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
 
-    def median_seconds(work: Callable[[], object]) -> float:
-        return statistics.median(timeit.repeat(work, "gc.enable()", number=1, repeat=REPEATS))
-
-    theirs = median_seconds(
-        lambda: TraceAnalysis(trace_dir=str(folder)).get_temporal_breakdown(visualize=False)
+    sides = (
+        lambda: TraceAnalysis(trace_dir=str(folder)).get_temporal_breakdown(visualize=False),
+        lambda: foreign_summary([folder]),
     )
-    return theirs, median_seconds(lambda: foreign_summary([folder]))
+    # The sides take turns, so that both meet the same machine.
+    pairs = [[timeit.timeit(side, "gc.enable()", number=1) for side in sides] for _ in range(HTA_PAIRS)]
+    theirs, ours = map(statistics.median, zip(*pairs, strict=True))
+    return theirs, ours
 
 
 def verdict(line: str, target: str, met: bool) -> bool:

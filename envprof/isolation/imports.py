@@ -20,7 +20,17 @@ _STANDARD_FOLDER = os.path.dirname(getattr(os, "__file__", ""))
 _INSTALLED_IN = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # envprof must share these with the job, wherever they come from.
 _SHARED = ("__main__", "envprof", "numpy", "torch")
-_DEPENDENCIES = {"fsspec", "jinja2", "markupsafe", "msgspec", "platformdirs", "psutil", "pydantic", "rich"}
+_DEPENDENCIES = {
+    "fsspec",
+    "jinja2",
+    "markupsafe",
+    "msgspec",
+    "platformdirs",
+    "psutil",
+    "pydantic",
+    "rich",
+    "zlib_ng",
+}
 
 # envprof's modules whose names the job's files have too. They are in `sys.modules` only inside the context.
 _set_aside: dict[str, ModuleType] = {}

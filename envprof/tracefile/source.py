@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import codecs
 import itertools
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envprof.messages import InputError
+
+if TYPE_CHECKING:  # zlib-ng has zlib's interface, but its own stubs lack a part of it
+    import zlib as zlib_ng
+else:
+    from zlib_ng import zlib_ng
 
 Progress = Callable[[int, int], None]
 """Called with the bytes read from disk so far and the bytes there are in all."""
@@ -60,17 +65,17 @@ class Source:
 
     def _inflate(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         # The gzip module drops the text it has in hand when a stream is cut or corrupt.
-        stream = zlib.decompressobj(_GZIP_WBITS)
+        stream = zlib_ng.decompressobj(_GZIP_WBITS)
         for data in chunks:
             while data:
                 if stream.eof:
                     if not (data := data.lstrip(b"\0")):
                         break
-                    stream = zlib.decompressobj(_GZIP_WBITS)
+                    stream = zlib_ng.decompressobj(_GZIP_WBITS)
                 before = stream.copy()
                 try:
                     yield stream.decompress(data, CHUNK_BYTES)
-                except zlib.error:
+                except zlib_ng.error:
                     self.damage = "its gzip stream is corrupt"
                     yield _up_to_error(before.decompress, data)
                     return
@@ -85,7 +90,7 @@ def _up_to_error(decompress: Callable[[bytes], bytes], data: bytes) -> bytes:
     try:
         for index in range(len(data)):
             parts.append(decompress(data[index : index + 1]))
-    except zlib.error:
+    except zlib_ng.error:
         pass
     return b"".join(parts)
 
