@@ -121,7 +121,7 @@ def enter(phase: int, subject: object, arguments: Arguments) -> _Token | None:
                 thread.call_without_gradients(subject, perf_counter_ns())
         elif phase == DATA and thread.phase == DATA:
             return None
-        stepped = _take_compiled_step(thread)
+        stepped = None if compiled_step.optimizer is None else _take_compiled_step(thread)
         watching = False
         for recording in active:
             try:

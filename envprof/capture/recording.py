@@ -106,9 +106,10 @@ class Recording:
     # What collectors may ask. `context` describes these.
 
     def subscribe(self, collector: Collector, needs: Needs) -> None:
-        self.stop_fast_path()
-        collector.needs = needs
-        self.subscriptions.update(self.subscriptions.collectors)
+        if needs != collector.needs:
+            self.stop_fast_path()
+            collector.needs = needs
+            self.subscriptions.follow_needs()
 
     def wake_at(self, collector: Collector, step: float) -> None:
         self.subscriptions.wake_steps[collector] = step
@@ -174,10 +175,8 @@ class Recording:
 
     def step_event(self, thread: ThreadClock, event: Callable[..., None], *args: object) -> None:
         """Tells the step rule of `event`, and follows it to the next step if it ends one."""
-        if (
-            self.windows and self.windows.segment
-        ):  # an interrupt must not come between the step and its window
-            with signals.held_back():
+        if self.windows and self.windows.segment:
+            with signals.held_back():  # an interrupt must not come between the step and its window
                 self._follow_step_rule(thread, event, args)
         else:
             self._follow_step_rule(thread, event, args)

@@ -19,17 +19,22 @@ class Subscriptions:
 
     def update(self, collectors: Sequence[Collector]) -> None:
         self.collectors = collectors
-        by_phase = [[found for found in collectors if phase in found.needs.phases] for phase in range(OWN)]
-        self.entered = [_methods(following, "entered") for following in by_phase]
-        self.left = [_methods(following, "left") for following in by_phase]
         self.step_with_reading = self.of("step_began")
-        self.step = _methods((found for found in collectors if found.needs.steps != "readings"), "step_began")
         self.module_entered, self.module_left = self.of("module_entered"), self.of("module_left")
         self.region_entered, self.region_left = self.of("region_entered"), self.of("region_left")
         self.marked, self.tick, self.window_tick = self.of("marked"), self.of("tick"), self.of("window_tick")
-        self.needs_modules = any(found.needs.modules for found in collectors)
-        self._needs_every_step = any(found.needs.steps == "every" for found in collectors)
-        self.fetches = next((found.needs.fetches for found in collectors if found.needs.fetches), None)
+        self.follow_needs()
+
+    def follow_needs(self) -> None:
+        """Called whenever a collector's needs have changed."""
+        needy = [found for found in self.collectors if found.needs is not Collector.needs]
+        by_phase = [[found for found in needy if phase in found.needs.phases] for phase in range(OWN)]
+        self.entered = [_methods(following, "entered") for following in by_phase]
+        self.left = [_methods(following, "left") for following in by_phase]
+        self.step = _methods((found for found in needy if found.needs.steps != "readings"), "step_began")
+        self.needs_modules = any(found.needs.modules for found in needy)
+        self._needs_every_step = any(found.needs.steps == "every" for found in needy)
+        self.fetches = next((found.needs.fetches for found in needy if found.needs.fetches), None)
 
     def of(self, event: str) -> list[Callable[..., Any]]:
         """`event` is the name of one of `Collector`'s methods."""

@@ -101,3 +101,22 @@ def test_back_to_back_windows_around_a_compiled_step_leave_a_gap(both):
     assert "window-gap" in message_ids(process)
     assert process["steps"]["count"] == 8
     assert len([window for window in process["windows"] if window["name"].startswith("from-step")]) >= 4
+
+
+TEACHER = """
+class Teacher(nn.Linear):
+    def forward(self, x):
+        torch._dynamo.graph_break()
+        return super().forward(x)
+teacher, step = Teacher(8, 8), optimizer.step
+
+@torch.compile(backend=backend)
+def forward(x):
+    with torch.no_grad():
+        x = teacher(x)
+    return model(x)
+"""
+
+
+def test_a_model_without_gradients_after_a_graph_break(both):
+    assert both(TRAINING, COUNTING, TEACHER, LOOP).process["steps"]["count"] == 400

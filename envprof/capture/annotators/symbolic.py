@@ -8,8 +8,6 @@ from envprof.store.records import WindowKind
 
 
 class SymbolicShapes(Collector):
-    needs = Needs("slow_path", ALL_PHASES)
-
     def __init__(self, context: Context, in_all_windows: bool) -> None:
         self._in_all_windows = in_all_windows
         self._context = context
@@ -20,6 +18,7 @@ class SymbolicShapes(Collector):
             return
         if symbolic.available():
             self._shield = symbolic.Shield()
+            self._context.subscribe(self, Needs(phases=ALL_PHASES))
         else:
             effect = "recording shapes may make torch.compile compile for each size"
             self._context.note(names.unsupported("autograd._enable_record_function", effect))
@@ -32,3 +31,4 @@ class SymbolicShapes(Collector):
         shield, self._shield = self._shield, None
         if shield:
             shield.remove()
+            self._context.subscribe(self, Collector.needs)

@@ -15,6 +15,7 @@ from envprof.store import activity
 
 _MAX_BATCHES = 512
 _LOOKS_PER_AGE = 20  # in a long job whose batches vary
+_LOOKING, _RESTING = Needs("slow_path", [FORWARD, BACKWARD]), Needs("slow_path")
 
 
 class _Kind(NamedTuple):
@@ -25,7 +26,7 @@ class _Kind(NamedTuple):
 class Batches(Collector):
     """Each of a step's passes counts once: the first model call after a backward pass, or after the start."""
 
-    needs = Needs("slow_path", [FORWARD, BACKWARD])
+    needs = _LOOKING
     file = activity.BATCHES
 
     def __init__(self, context: Context) -> None:
@@ -41,6 +42,8 @@ class Batches(Collector):
         self._kinds: dict[int, _Kind] = {}  # by the id of the latest model
 
     def step_began(self, step: int | None) -> None:
+        if step and step < self._next_step and not self._batch:
+            return
         if not step:
             self._batches, self._next_step = [], 0
         elif (ended := self._batch) and ended.shape:
@@ -49,6 +52,7 @@ class Batches(Collector):
         if step is not None and step >= self._next_step:
             gap = 1 if step < EARLY_STEPS else step // _LOOKS_PER_AGE if self._varies else step
             self._batch, self._next_step = activity.Batch(step, gap, [], 0, None), step + gap
+        self._context.subscribe(self, _LOOKING if self._batch else _RESTING)
         self._context.wake_at(self, (step or 0) + 1 if self._batch else self._next_step)
 
     def _keep(self, batch: activity.Batch) -> None:

@@ -78,17 +78,20 @@ class Loaders(Collector):
         if self.starting_workers:
             self.starting_workers = False
             self.after_workers()
+        fetch, is_loader = self._fetch, isinstance(subject, DataLoader)
+        if returned and not (is_loader or fetch.is_first or self._times_waits):
+            return
         if (source := self._passes.get(data_loader.loader_key(subject))) is None:
             return
-        fetch, known = self._fetch, self._known[source]
+        known = self._known[source]
         waits, wait_ns = known.waits, current.thread.call_ns
         if not returned:  # the pass is over, and its workers have been stopped
             known.use.restarts_ns += wait_ns
-        elif isinstance(subject, DataLoader) or fetch.is_first:
+        elif is_loader or fetch.is_first:
             waits.first_batches, fetch.is_first = waits.first_batches + fetch.is_first, False
             waits.first_batches_ns += wait_ns
             known.use.restarts_ns += wait_ns * (known.use.passes > 1)
-        elif self._times_waits:
+        else:
             snapshots.add_duration(waits, wait_ns)
             if (before := fetch.backlog) and (after := data_loader.backlog(subject)):
                 taken_from_queue = after.set_aside - before.set_aside + 1

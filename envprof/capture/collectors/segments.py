@@ -17,19 +17,19 @@ MAX_SEGMENTS = 1000
 
 
 class Segments(Collector):
-    needs = Needs("slow_path", [FORWARD, OPTIMIZER])
     file = activity.SEGMENTS
 
     def __init__(self, context: Context) -> None:
         self.begun: list[activity.Segment] = []
         self.changed = False
-        self._rows = context.rows
+        self._context, self._rows = context, context.rows
         self._model: Callable[[], object] = lambda: None  # of the present segment
         # Since the last optimizer's step: the optimizers built, and the first trainable model called.
         self._built: set[int] = set()
         self._called: Callable[[], object] | None = None
 
     def optimizer_built(self, optimizer: object) -> None:
+        self._context.subscribe(self, Needs(phases=[FORWARD, OPTIMIZER]))
         self._built.add(id(optimizer))
         self._called = None
 
@@ -48,6 +48,7 @@ class Segments(Collector):
         model = self._called() if self._called else None
         is_new = id(subject) in self._built and model is not None and model is not self._model()
         self._built, self._called = set(), None
+        self._context.subscribe(self, Collector.needs)
         if is_new and len(self.begun) < MAX_SEGMENTS:
             step = self._rows.step or 0
             self._rows.flags |= steps.SET_UP if step else 0

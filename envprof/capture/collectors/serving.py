@@ -43,6 +43,8 @@ class Serving(Collector):
         self._trains |= phase == BACKWARD
         if self._trains:
             self._rows.serves = False
+            if not self._in_flight:
+                self._context.subscribe(self, Collector.needs)
             return
         seen, thread, now_ns = self._seen, current.thread.ident, perf_counter_ns()
         with self._lock:

@@ -28,17 +28,22 @@ from envprof.capture.steps.phases import (
     OPTIMIZER,
     OTHER,
     Arguments,
+    ThreadClock,
     current,
     is_main,
     main,
 )
+from envprof.capture.steps.rule import ENDS_STEP, PART_OF_STEP, StepRule
 from envprof.originals import perf_counter_ns, process_time_ns, thread_time_ns
 
 Enter = Callable[[int, object, Arguments], object]
 Leave = Callable[[Any, bool, object], None]
 Function = Callable[..., Any]
 
+# The wrappers call these while dynamo is looking for frames to compile.
 skipped(is_dynamo_compiling)
+skipped(StepRule.judge)
+skipped(ThreadClock.call_without_gradients)
 
 
 class _CompiledStep:
@@ -129,16 +134,11 @@ def optimizer_step(call: Function, enter: Enter, leave: Leave, subject: Function
                 token = enter(OPTIMIZER, subject() if subject else args[0] if args else None, NO_ARGUMENTS)
             result = call(*args, **kwargs) if kwargs else call(*args)
             if fast is not None:
-                now_ns, position, primary = perf_counter_ns(), fast.position, fast.primary()
+                now_ns, position = perf_counter_ns(), fast.position
                 step = (position.step or 0) + 1
-                if args[0] is primary:
-                    other, is_ordinary = (
-                        0,
-                        step < fast.until_step and thread.worked == fast.worked,
-                    )
-                else:
-                    other = id(args[0])
-                    is_ordinary = primary is not None and fast.stepped_in.get(other) != step
+                verdict = fast.judge(args[0], fast.stepped_in.get(id(args[0])) == step, thread.worked)
+                other = id(args[0]) if verdict == PART_OF_STEP else 0
+                is_ordinary = verdict == PART_OF_STEP or (verdict == ENDS_STEP and step < fast.until_step)
                 if now_ns < fast.long_at_ns and now_ns < fast.cpu_due_ns:
                     cpu_ns = all_cpu_ns = UNREAD
                 else:

@@ -31,9 +31,7 @@ class EventLog:
 
     position: _Position  # the wrappers keep its step current
     sources: Mapping[int, int]  # as in `Fetches`
-    # What the step rule found in the step before this stretch. Anything else is left to the rule.
-    primary: Callable[[], object]  # a weak reference to the optimizer that ended the step
-    worked: bool  # whether the step had a forward, a backward or a fetch
+    judge: Callable[[object, bool, bool], int]  # the step rule's
     # The step that reaches one of these limits ends on the slow path.
     until_step: float
     until_ns: int

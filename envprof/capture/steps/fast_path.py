@@ -10,7 +10,6 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from itertools import islice
 from operator import sub
-from typing import Any
 
 from envprof.capture.steps.cadence import Cadence
 from envprof.capture.steps.cpu_clocks import SHORT_NS, CpuClocks
@@ -42,17 +41,16 @@ class FastPath:
 
     def start(self, thread: ThreadClock, until_step: float, fetches: Fetches) -> None:
         """Starts, if it can, for a thread whose optimizer has just stepped outside any other phase."""
-        step, began, primary = self._rows.step or 0, self._rows.began, self._rule.steady_primary()
+        step, began, is_steady = self._rows.step or 0, self._rows.began, self._rule.is_steady
         if self._pause_steps:
             self._pause_steps -= 1
-        elif primary and began and began.thread is thread and until_step > step + 1 and not self._running:
+        elif is_steady and began and began.thread is thread and until_step > step + 1 and not self._running:
             cadence = self._cadence
             short_ns = SHORT_NS if self._cpu.can_estimate and not cadence.watches_waits(began.time_ns) else 0
             log = EventLog(
                 position=self._rows,
                 sources=fetches.sources,
-                primary=primary,
-                worked=self._rule.joins_repeats,
+                judge=self._rule.judge,
                 until_step=until_step,
                 until_ns=cadence.due_ns,
                 until_off_core_ns=cadence.due_off_core_ns,
@@ -101,32 +99,35 @@ class FastPath:
 
     def _read(self, entries: list[int], log: EventLog, thread: ThreadClock, fetches: Fetches) -> None:
         numbers, totals_ns, add_duration = iter(entries), log.totals_ns, self._rows.phase_durations.append
+        step = self._step
         fetched: list[tuple[int, int]] = []
-        ends: list[list[Any]] = []  # each step's, as the fields of a `ClockReading`
-        others: dict[int, list[Any]] = {}  # the same for other optimizers, in the step in progress
+        ends: list[ClockReading] = []  # of the steps
+        others: dict[int, ClockReading] = {}  # the same for other optimizers, in the step in progress
         for phase, began_ns, ended_ns in zip(numbers, numbers, numbers, strict=True):
             if phase == FETCH:
-                fetched.append((began_ns, self._step + len(ends)))
+                fetched.append((began_ns, step))
             elif phase == BEFORE_CLOSURE:
                 totals_ns[OPTIMIZER] += ended_ns - began_ns
             elif phase != OPTIMIZER:
-                totals_ns[phase] += ended_ns - began_ns
-                add_duration((ended_ns - began_ns) << DURATION_SHIFT | phase)
-                thread.model_calls += phase == FORWARD
+                totals_ns[phase] += (duration_ns := ended_ns - began_ns)
+                add_duration(duration_ns << DURATION_SHIFT | phase)
+                if phase == FORWARD:
+                    thread.model_calls += 1
             else:
                 totals_ns[phase] += ended_ns - began_ns
                 add_duration((totals_ns[phase] - log.optimizer_ns) << DURATION_SHIFT | phase)
                 log.optimizer_ns = totals_ns[phase]
-                other, fields = next(numbers), [ended_ns, thread, totals_ns.copy(), *islice(numbers, 6)]
+                other = next(numbers)
+                reading = ClockReading(ended_ns, thread, totals_ns.copy(), *islice(numbers, 6))
                 if other:
-                    others[other] = fields
+                    others[other] = reading
                 else:
-                    ends.append(fields)
-                    add_duration(~(self._step + len(ends)))
+                    ends.append(reading)
+                    step += 1
+                    add_duration(~step)
                     others.clear()
-        for end in self._cpu.complete(ends):
-            self._rows.add_past_step(self._step, end)
-            self._step += 1
+        self._cpu.complete(ends, others.values())
+        self._rows.add_past_steps(self._step, ends)
+        self._step = step
         fetches.add(fetched)
-        readings = {other: self._cpu.estimated(fields) for other, fields in others.items()}
-        self._rule.resume(steps_ended=bool(ends), other_optimizers=readings)
+        self._rule.resume(steps_ended=bool(ends), other_optimizers=others)

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import collections
 import statistics
-from collections.abc import Callable
-from operator import sub
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envprof.capture.steps.counters import Counters
-from envprof.capture.steps.phases import DATA, MIN_REPEATS, OPTIMIZER, OWN, ThreadClock, current
+from envprof.capture.steps.phases import (
+    BACKWARD,
+    DATA,
+    FORWARD,
+    MIN_REPEATS,
+    OPTIMIZER,
+    OWN,
+    ThreadClock,
+    current,
+)
 from envprof.originals import perf_counter_ns, process_time_ns, thread_time_ns
 from envprof.store import activity, steps
 
 
-class ClockReading(NamedTuple):
+class ClockReading(Struct):
     """Every clock at one moment."""
 
     time_ns: int
@@ -61,10 +71,17 @@ class RowBuilder:
         thread, now_ns, counters = current.thread, self._clock(), self.counters
         totals_ns = thread.totals_ns.copy()
         totals_ns[thread.phase] += now_ns - thread.since_ns
-        cpu_ns, all_cpu_ns, calls = thread_time_ns(), process_time_ns(), thread.no_grad_calls
-        fields = (now_ns, thread, totals_ns, calls, cpu_ns, all_cpu_ns, counters.gc_ns, counters.compile_ns)
-        # The constructor would be one more Python function.
-        return tuple.__new__(ClockReading, (*fields, thread.rollout_ns))
+        return ClockReading(
+            now_ns,
+            thread,
+            totals_ns,
+            thread.no_grad_calls,
+            thread_time_ns(),
+            process_time_ns(),
+            counters.gc_ns,
+            counters.compile_ns,
+            thread.rollout_ns,
+        )
 
     def take_work(self) -> bool:
         worked, current.thread.worked = current.thread.worked, False
@@ -105,18 +122,19 @@ class RowBuilder:
     def end_step(self, reading: ClockReading, source: str) -> None:
         if self.step is None or self.began is None:
             # Nothing marked its beginning, as when `envprof.step()` is the job's only hook.
-            self.step, self.began = 0, reading._replace(time_ns=self.started_ns)
+            self.step, self.began = 0, replace(reading, time_ns=self.started_ns)
         index, start = self.step, self.began
         if index == 0:
             self._on_numbering(self.numbering, source)
         self.rows.append(self._row(index, start, reading, self.flags, source))
         self._begin_at(reading, index + 1)
 
-    def add_past_step(self, index: int, end: ClockReading) -> None:
-        """For a step on the fast path, where the wrappers have already moved `step` on."""
+    def add_past_steps(self, first: int, ends: Sequence[ClockReading]) -> None:
+        """For steps on the fast path, where the wrappers have already moved `step` on."""
         assert self.began
-        self.rows.append(self._row(index, self.began, end, 0, "optimizer"))
-        self.began = end
+        for index, end in enumerate(ends, first):
+            self.rows.append(self._row(index, self.began, end, 0, "optimizer"))
+            self.began = end
 
     def add_idle(self, idle_ns: int) -> None:
         self._idle_ns += idle_ns
@@ -148,12 +166,6 @@ class RowBuilder:
         history.append(no_grad_calls)
         return no_grad_calls > (2 * usual if usual >= MIN_REPEATS else usual)
 
-    def _ends_without_gradients(self, no_grad_calls: int, backward_ns: int) -> bool:
-        """For updates written by hand, where each call of the model is a step, in evaluation too."""
-        if no_grad_calls and not backward_ns:
-            return True
-        return self._has_unusual_calls(no_grad_calls)
-
     def _begin_at(self, reading: ClockReading, index: int) -> None:
         if self.began and self.began.thread is not reading.thread and self.step is not None:
             if len(self._thread_starts) > 1024:
@@ -168,29 +180,34 @@ class RowBuilder:
     def _row(self, index: int, start: ClockReading, end: ClockReading, flags: int, source: str) -> bytes:
         # Phases are those of the thread that ended the step, since that thread last began one.
         own_start = start if start.thread is end.thread else self._thread_starts.get(end.thread)
-        own_start = own_start or start._replace(
-            totals_ns=[0] * (OWN + 1), no_grad_calls=0, thread_cpu_ns=0, rollout_ns=0
-        )
-        _, data_ns, forward_ns, backward_ns, optimizer_ns, own_ns = map(
-            sub, end.totals_ns, own_start.totals_ns
-        )
-        duration_ns = max(end.time_ns - start.time_ns - own_ns, 0)
-        phases_ns = [data_ns, forward_ns, backward_ns, optimizer_ns]
-        call_ns = forward_ns if source == "forward" else 0
-        if call_ns and self.serves:
-            start = start._replace(time_ns=end.time_ns - call_ns)
-            duration_ns, phases_ns = call_ns, [0, call_ns, 0, 0]
-        if (total_ns := sum(phases_ns)) > duration_ns:
-            # Threads that take turns to end steps overlap.
-            phases_ns = [phase_ns * duration_ns // total_ns for phase_ns in phases_ns]
-        flags |= 0 if index else steps.FIRST
+        if own_start is None:
+            own_start = replace(
+                start, totals_ns=[0] * (OWN + 1), no_grad_calls=0, thread_cpu_ns=0, rollout_ns=0
+            )
+        totals_ns, before_ns = end.totals_ns, own_start.totals_ns
+        data_ns = totals_ns[DATA] - before_ns[DATA]
+        forward_ns = totals_ns[FORWARD] - before_ns[FORWARD]
+        backward_ns = totals_ns[BACKWARD] - before_ns[BACKWARD]
+        optimizer_ns = totals_ns[OPTIMIZER] - before_ns[OPTIMIZER]
+        start_ns, duration_ns = start.time_ns, end.time_ns - start.time_ns - (totals_ns[OWN] - before_ns[OWN])
         no_grad_calls = end.no_grad_calls - own_start.no_grad_calls
         self.trains |= backward_ns > 0 or source == "optimizer"
-        if source == "forward":
-            is_evaluation = self._ends_without_gradients(no_grad_calls, backward_ns)
-        else:
-            is_evaluation = self._has_unusual_calls(no_grad_calls)
-        flags |= steps.EVALUATION if is_evaluation and self.trains else 0
+        # With updates written by hand, each call of the model is a step, in evaluation too.
+        lacks_gradients = source == "forward" and no_grad_calls and not backward_ns
+        if (lacks_gradients or self._has_unusual_calls(no_grad_calls)) and self.trains:
+            flags |= steps.EVALUATION
+        if not index:
+            flags |= steps.FIRST
+        call_ns = forward_ns if source == "forward" else 0
+        if call_ns and self.serves:
+            start_ns, duration_ns = end.time_ns - call_ns, call_ns
+            data_ns = backward_ns = optimizer_ns = 0
+        if (total_ns := data_ns + forward_ns + backward_ns + optimizer_ns) > duration_ns:
+            # Threads that take turns to end steps overlap.
+            duration_ns = max(duration_ns, 0)
+            data_ns, forward_ns, backward_ns, optimizer_ns = _scaled(
+                [data_ns, forward_ns, backward_ns, optimizer_ns], duration_ns, total_ns
+            )
         counters = self.counters
         return steps.pack_row(
             self.numbering,
@@ -198,9 +215,12 @@ class RowBuilder:
             index,
             index,
             1,
-            start.time_ns - self.started_ns,
+            start_ns - self.started_ns,
             duration_ns,
-            *phases_ns,
+            data_ns,
+            forward_ns,
+            backward_ns,
+            optimizer_ns,
             max(end.thread_cpu_ns - own_start.thread_cpu_ns, 0),  # see `cpu_clocks`
             max(end.process_cpu_ns - start.process_cpu_ns, 0),
             end.gc_ns - start.gc_ns,
@@ -213,3 +233,7 @@ class RowBuilder:
             self._idle_ns if flags & steps.IDLE else 0,
             call_ns,
         )
+
+
+def _scaled(parts_ns: list[int], to_ns: int, from_ns: int) -> list[int]:
+    return [part_ns * to_ns // max(from_ns, 1) for part_ns in parts_ns]

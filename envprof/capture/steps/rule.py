@@ -10,6 +10,9 @@ PROVISIONAL_AFTER_FORWARDS = 100
 # More optimizer steps in a row than any model has parameter groups: the job's work has no hooks.
 MAX_REPEATS = 1000
 
+# What an optimizer's step means. The last ends a step too, but also changes what the rule goes by.
+ENDS_STEP, PART_OF_STEP, REPEAT, NEW_PATTERN = range(4)
+
 _Reading = TypeVar("_Reading")
 
 
@@ -52,15 +55,15 @@ class StepRule(Generic[_Reading]):
         self._others: dict[int, _Reading] = {}  # by id, the optimizers that have stepped since the primary
         self._unclaimed_forwards: list[_Reading] = []
         self._repeats: list[_Reading] = []
-        self.joins_repeats = False  # optimizer steps with no work between them are one step
+        self._joins_repeats = False  # optimizer steps with no work between them are one step
         self.batch_in_use = False
         self.counts_batches = setting == "dataloader"
         self.ignores_models = False  # `model_called` has no more to do
 
-    def steady_primary(self) -> Callable[[], object] | None:
-        """A reference to the primary optimizer, if its next step would do nothing but end a step."""
-        steady = self._counting == "optimizer" and not self._others
-        return self._primary if steady and self._setting != "manual" else None
+    @property
+    def is_steady(self) -> bool:
+        """Whether an optimizer has just ended a step, and only an optimizer can end the next."""
+        return self._counting == "optimizer" and not self._others and self._setting != "manual"
 
     def resume(self, *, steps_ended: bool, other_optimizers: dict[int, _Reading]) -> None:
         """Takes over from the fast path, with the optimizers that have stepped since the primary did."""
@@ -81,38 +84,45 @@ class StepRule(Generic[_Reading]):
                 self._steps.restart(from_origin=False)
             self._optimizer_built = True
 
+    def judge(self, optimizer: object, again: bool, worked: bool) -> int:
+        """What a step of `optimizer` means. Both paths through the hooks ask this, and it changes nothing.
+
+        `again`: it has stepped since the primary did. `worked`: the thread has had a forward, backward or
+        fetch since then, or else since the primary stepped.
+        """
+        primary = self._primary()
+        if primary is not optimizer and primary is not None and not again:
+            return PART_OF_STEP
+        # DeepSpeed's ZeRO, for one, steps its optimizer once for each parameter group.
+        if self._joins_repeats and not worked:
+            return REPEAT
+        return ENDS_STEP if primary is optimizer and worked == self._joins_repeats else NEW_PATTERN
+
     def optimizer_stepped(self, optimizer: object, compiled: bool = False) -> None:
         """The work before a `compiled` step may have reached no hook."""
         if self._setting not in ("auto", "optimizer"):
             return
-        primary = self._primary()
-        if self.joins_repeats and not compiled and self._is_repeat(optimizer, primary):
+        steps, earlier = self._steps, self._others.get(id(optimizer))
+        since = earlier if self._primary() is not None else None
+        verdict = self.judge(optimizer, earlier is not None, compiled or steps.worked_since(since))
+        if verdict == PART_OF_STEP:
+            self._others[id(optimizer)] = steps.read_clocks()
             return
-        if primary is not optimizer:
-            if primary is not None and id(optimizer) not in self._others:
-                self._others[id(optimizer)] = self._steps.read_clocks()
+        if verdict == REPEAT:
+            if since is not None:  # only the primary's repeats could turn out to be steps
                 return
-            if id(optimizer) in self._others:
-                self._steps.end_step(self._others[id(optimizer)], "optimizer")
-            self._primary = weakref.ref(optimizer)
+            if len(self._repeats) < MAX_REPEATS:
+                self._repeats.append(steps.read_clocks())
+                return
+            for reading in self._repeats:
+                steps.end_step(reading, "optimizer")
+        if earlier is not None:
+            steps.end_step(earlier, "optimizer")
+        self._primary = weakref.ref(optimizer)
         self._others.clear()
         self._repeats.clear()
-        self.joins_repeats = self._steps.take_work()
+        self._joins_repeats = steps.take_work()
         self._end_step("optimizer")
-
-    def _is_repeat(self, optimizer: object, primary: object) -> bool:
-        """DeepSpeed's ZeRO, for one, steps its optimizer once for each parameter group."""
-        if primary is not None and primary is not optimizer:
-            reading = self._others.get(id(optimizer))
-            return reading is not None and not self._steps.worked_since(reading)
-        if self._steps.worked_since(None):
-            return False
-        if len(self._repeats) < MAX_REPEATS:
-            self._repeats.append(self._steps.read_clocks())
-            return True
-        for reading in self._repeats:
-            self._steps.end_step(reading, "optimizer")
-        return False
 
     def optimizers_stepped(self, optimizers: list[object]) -> None:
         """Optimizers that stepped inside one backward pass, in whatever order the gradients came."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
+import statistics
 
 from envprof.store import steps
 
@@ -19,10 +19,13 @@ class Slowdown:
         self._last_traced_step = last_traced_step
         self._settling_ns = _QUEUE_FILLS_NS if on_device else 0
         self._first_start_ns: int | None = None
-        self._usual_ns: list[int] = []
+        self._first_durations_ns: list[int] = []
+        self._usual_ns: float | None = None
 
     def is_seen_in(self, rows: steps.Rows) -> bool:
         """Takes the rows that have come since the last call."""
+        if self._usual_ns is not None and rows["duration_ns"].max(initial=0) <= _GROWTH * self._usual_ns:
+            return False  # as nearly always, and this much is cheap
         rows = rows[
             (rows["flags"] == 0) & (rows["index"] > self._last_traced_step) & (rows["compile_ns"] <= 0)
         ]
@@ -31,12 +34,12 @@ class Slowdown:
         if self._first_start_ns is None:
             self._first_start_ns = int(rows["start_ns"][0])
         durations_ns = rows["duration_ns"][rows["start_ns"] >= self._first_start_ns + self._settling_ns]
-        missing = _USUAL_STEPS - len(self._usual_ns)
-        self._usual_ns += durations_ns[:missing].tolist()
+        missing = _USUAL_STEPS - len(self._first_durations_ns)
+        self._first_durations_ns += durations_ns[:missing].tolist()
         later_ns = durations_ns[missing:]
         if not len(later_ns):
             return False
-        usual_ns = np.median(self._usual_ns)
+        usual_ns = self._usual_ns = statistics.median(self._first_durations_ns)
         # The quickest step counts, since a stall is no reason. One or two steps alone must be far slower.
         growth = _GROWTH if len(later_ns) > 2 else _GROWTH**2
         has_grown = later_ns[-_LATEST_STEPS:].min() > growth * usual_ns

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from envprof.capture.context import Collector, Needs, WindowContext
 from envprof.capture.steps.phases import BACKWARD, FORWARD, MIN_REPEATS, current
 from envprof.capture.tracing.slowdown import Slowdown
@@ -89,18 +87,18 @@ class TraceTiming(Collector):
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         """Steps that have become much slower are traced again, and so are steps that compiled."""
-        compiled = rows["index"][rows["compile_ns"] > 0]
-        self._was_spoiled |= bool(
-            np.isin(compiled, range(self._last_step - STEPS + 1, self._last_step + 1)).any()
-        )
+        if final or not len(rows) or self._for_growth >= _MAX_FOR_GROWTH:
+            return
+        compiled = rows["index"][rows["compile_ns"] > 0].tolist()
+        self._was_spoiled |= any(self._last_step - STEPS < step <= self._last_step for step in compiled)
         has_grown = self._slowdown.is_seen_in(rows)
-        if final or not len(rows) or self._for_growth >= _MAX_FOR_GROWTH or not self._segment_is_traced:
+        if not self._segment_is_traced or not (has_grown or self._was_spoiled):
             return
         has_settled = (
             rows["index"][-1] > self._last_step + _STEPS_TO_JUDGE
             and rows["compile_ns"][-_STEPS_TO_JUDGE:].max() <= 0
         )
-        if has_grown or (self._was_spoiled and has_settled):
+        if has_grown or has_settled:
             self._was_spoiled = False
             self._for_growth += self._ask((self._context.rows.step or 0) + _LEAD_STEPS)
 

@@ -69,9 +69,11 @@ def cpu_times(batches, at_first=0):
     now_ns = 0
     for batch in batches:
         ends = [
-            [now_ns := now_ns + duration_ns, None, [], 0, *clocks, 0, 0, 0] for duration_ns, *clocks in batch
+            ClockReading(now_ns := now_ns + duration_ns, None, [], 0, *clocks, 0, 0)
+            for duration_ns, *clocks in batch
         ]
-        readings += cpu.complete(ends)
+        cpu.complete(ends, ())
+        readings += ends
     return [
         (end.thread_cpu_ns - start.thread_cpu_ns, end.process_cpu_ns - start.process_cpu_ns)
         for start, end in itertools.pairwise(readings)
