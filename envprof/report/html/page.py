@@ -6,17 +6,22 @@ A page's template extends `base.html` and may import `table.html`. The policy fo
 from __future__ import annotations
 
 import base64
+import contextlib
 import functools
 import hashlib
+import pickle
 from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
+import platformdirs
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from envprof import units
 from envprof.messages import printable
 from envprof.report.html.table import table_view
+from envprof.version import __version__
 
 _FOLDER = Path(__file__).parent
 
@@ -45,6 +50,23 @@ def _visible(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling takes longer than rendering, and every job's exit would pay for it. The cache is optional."""
+
+    def __init__(self) -> None:
+        folder = platformdirs.user_cache_path("envprof") / f"templates-{__version__}-{jinja2.__version__}"
+        super().__init__(str(folder))
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            Path(self.directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -55,7 +77,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        optimized=False,  # compiling is part of every job's exit, and takes longer than rendering
+        optimized=False,
+        bytecode_cache=_CompiledTemplates(),
     )
     environment.globals.update(units=units, table_view=table_view)
     return environment
