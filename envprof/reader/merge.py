@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 
 from envprof import units
 from envprof.analysis import throughput
@@ -21,10 +20,10 @@ _ENDINGS = {
 }
 
 
-def merged(parts: list[Summary], on_notable: Callable[[Process], None] = lambda _: None) -> Summary:
+def merged(parts: list[Summary]) -> Summary:
     """Findings and missing ranks are those of the latest attempt.
 
-    In a large run only the notable processes keep their tables, and `on_notable` is called with each.
+    In a large run only the notable processes keep their tables.
     """
     processes = [process for part in parts for process in part.processes]
     processes.sort(key=lambda p: (p.rank is None, p.rank or 0, p.attempt or 0, p.started_us or 0))
@@ -42,11 +41,12 @@ def merged(parts: list[Summary], on_notable: Callable[[Process], None] = lambda 
         processes=processes,
     )
     for attempt in sorted(attempts, reverse=True)[:_MAX_ATTEMPTS_TOLD]:
-        summary.messages += _endings(attempts[attempt], f"in attempt {attempt}, " * (len(attempts) > 1))
+        summary.messages += _endings(
+            attempts[attempt], f"in attempt {attempt}, " if len(attempts) > 1 else ""
+        )
     summary.findings = engine.judge_ranks(summary)
     if len(processes) > MAX_WITH_TABLES:
-        for process in _keep_notable_tables(summary, attempts[last]):
-            on_notable(process)
+        _keep_notable_tables(summary)
     return summary
 
 
@@ -82,7 +82,7 @@ def _endings(processes: list[Process], when: str) -> list[Message]:
     for status, (message_id, how) in _ENDINGS.items():
         if ended := [process for process in members if process.status == status]:
             numbers = sorted({process.rank or 0 for process in ended})
-            text = f"{when}rank{'s' * (len(numbers) > 1)} {units.spans(numbers, most=20)} {how}"
+            text = f"{when}{'ranks' if len(numbers) > 1 else 'rank'} {units.spans(numbers, most=20)} {how}"
             if status == "failed" and len(numbers) > 1:  # the rest usually fail because of the first
                 first = min(ended, key=lambda p: (p.started_us or 0) + (p.elapsed_us or float("inf")))
                 text += f", rank {first.rank} first by the hosts' clocks"
@@ -90,7 +90,12 @@ def _endings(processes: list[Process], when: str) -> list[Message]:
     return messages
 
 
-def _keep_notable_tables(summary: Summary, latest: list[Process]) -> list[Process]:
+def with_tables(summary: Summary) -> list[Process]:
+    """The processes that keep their tables: all of a small run, and the notable ones of a large run."""
+    if len(summary.processes) <= MAX_WITH_TABLES:
+        return summary.processes
+    last = max(process.attempt or 0 for process in summary.processes)
+    latest = [process for process in summary.processes if (process.attempt or 0) == last]
     stepping = [process for process in latest if process.steps.count] or latest
     by_rank = {process.rank: process for process in sorted(latest, key=lambda each: each.steps.count)}
     candidates = itertools.chain(
@@ -99,7 +104,11 @@ def _keep_notable_tables(summary: Summary, latest: list[Process]) -> list[Proces
         (process for process in latest if process.status == "failed"),
         (process for process in latest if process.status not in ("finished", "running")),
     )
-    notable = dict(list({id(process): process for process in candidates}.items())[:_MAX_NOTABLE])
+    return list({id(process): process for process in candidates}.values())[:_MAX_NOTABLE]
+
+
+def _keep_notable_tables(summary: Summary) -> None:
+    notable = {id(process): process for process in with_tables(summary)}
     for process in summary.processes:
         if id(process) not in notable:
             _drop_tables(process)
@@ -110,7 +119,6 @@ def _keep_notable_tables(summary: Summary, latest: list[Process]) -> list[Proces
         "For another's, run envprof report on its folder under processes/."
     )
     summary.messages.append(Message("tables-trimmed", text))
-    return list(notable.values())
 
 
 def _drop_tables(process: Process) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
-import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict
@@ -19,36 +21,61 @@ from envprof.reader.process import outline_process, summarise_process
 from envprof.store import steps
 from envprof.store.folder import ProcessFolder, RunFolder, check_version
 from envprof.store.steps import Rows
-from envprof.summary.run import Process, Summary
+from envprof.summary.run import FORMAT_VERSION, Process, Summary
+from envprof.summary.work import Efficiency, OperatorEfficiency
 from envprof.tracefile.source import Progress
+
+# A file that begins so needs no pass of its own to find the version.
+_OWN_OPENING = b'{\n "format_version": %d,' % FORMAT_VERSION
 
 
 class _Version(msgspec.Struct):
     format_version: int
 
 
-class _ProcessWithoutCharts(Process, kw_only=True):
-    """Charts are half of a summary's text. Under a name that no file has, they are not decoded."""
+class _EfficiencyWithoutOperators(Efficiency, kw_only=True):
+    operators: list[OperatorEfficiency] = msgspec.field(default=[], name="unread")
+
+
+class _ProcessWithoutDisplays(Process, kw_only=True):
+    """The displays are most of a summary's text. Under a name that no file has, they are not decoded."""
 
     charts: None = msgspec.field(default=None, name="unread")
+    efficiency: _EfficiencyWithoutOperators | None = None
 
 
-class _SummaryWithoutCharts(Summary, kw_only=True):
-    processes: list[_ProcessWithoutCharts]  # type: ignore[assignment]
+class _SummaryWithoutDisplays(Summary, kw_only=True):
+    processes: list[_ProcessWithoutDisplays]  # type: ignore[assignment]
 
 
-def read_summary(path: Path, *, charts: bool = True) -> Summary:
+def read_summary(path: Path, *, displays: bool = True) -> Summary:
+    """The displays are the charts and each operator's efficiency."""
     try:
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        check_version(msgspec.json.decode(data, type=_Version).format_version, path)
-        if charts:
+        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        if not data.startswith(_OWN_OPENING):
+            check_version(msgspec.json.decode(data, type=_Version).format_version, path)
+        if displays:
             return msgspec.json.decode(data, type=Summary)
-        read = msgspec.json.decode(data, type=_SummaryWithoutCharts)
-        return Summary(**{**asdict(read), "processes": [Process(**asdict(each)) for each in read.processes]})
+        read = msgspec.json.decode(data, type=_SummaryWithoutDisplays)
+        return Summary(**{**asdict(read), "processes": list(map(_as_process, read.processes))})
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not a summary of envprof's: {error}") from None
+
+
+def _as_process(read: _ProcessWithoutDisplays) -> Process:
+    return Process(
+        **{**asdict(read), "efficiency": read.efficiency and Efficiency(**asdict(read.efficiency))}
+    )
+
+
+class _Part(NamedTuple):
+    """One process's own summary."""
+
+    folder: ProcessFolder
+    summary: Summary
+    read_whole: Callable[[], Summary | None] | None  # None if it has its displays
 
 
 class RunReader:
@@ -61,16 +88,7 @@ class RunReader:
 
     def summary(self, *, traces: bool = True) -> Summary:
         """Without `traces`, a process that saved no summary gets only an outline."""
-        # A large run's charts would fill the memory. They are left out, and the notable ones are read again.
-        parts = self.parts(traces=traces, most_with_displays=merge.MAX_WITH_TABLES)
-        without = list(parts.items())[merge.MAX_WITH_TABLES :]
-        folders = {id(part.processes[0]): folder for folder, part in without}
-
-        def restore_displays(process: Process) -> None:
-            if (folder := folders.get(id(process))) and (part := self._part(folder, traces)):
-                process.charts, process.efficiency = part.processes[0].charts, part.processes[0].efficiency
-
-        return merge.merged(list(parts.values()), restore_displays)
+        return _merged(self.parts(merge.MAX_WITH_TABLES, traces=traces))
 
     def new_steps(self) -> dict[str, Rows]:
         """By process, the rows of the steps that have ended since the last call."""
@@ -81,27 +99,25 @@ class RunReader:
                 self._cursors[folder.name] = max(new[["numbering", "last_index"]].tolist())
         return found
 
-    def parts(
-        self, *, traces: bool = True, most_with_displays: float = math.inf
-    ) -> dict[ProcessFolder, Summary]:
-        """Each process's own summary."""
-        parts: dict[ProcessFolder, Summary] = {}
+    def parts(self, most_with_displays: int, *, traces: bool = True) -> list[_Part]:
+        """A large run's displays would fill the memory, so they are left out after the first processes."""
+        parts: list[_Part] = []
         for folder in self.run.processes():
-            displays = len(parts) < most_with_displays
-            if (part := self._part(folder, traces, charts=displays)) and part.processes:
-                parts[folder] = part
+            displays, read = len(parts) < most_with_displays, partial(self._read, folder, traces)
+            if (summary := read(displays=displays)) and summary.processes:
+                parts.append(_Part(folder, summary, None if displays else read))
                 if not displays:
-                    merge.drop_displays(part.processes[0])
+                    merge.drop_displays(summary.processes[0])
         if not parts:
             raise InputError(f"{self.run.path} holds no recorded process")
         return parts
 
-    def _part(self, folder: ProcessFolder, traces: bool, *, charts: bool = True) -> Summary | None:
+    def _read(self, folder: ProcessFolder, traces: bool, *, displays: bool = True) -> Summary | None:
         """What the process saved at its exit, or else what its files tell."""
         notes = []
         if os.path.exists(folder.summary):
             with contextlib.suppress(InputError):
-                if (saved := read_summary(folder.summary, charts=charts)).processes:
+                if (saved := read_summary(folder.summary, displays=displays)).processes:
                     return saved
             notes.append(
                 damage.note(folder, folder.summary, "it was made again from the process's other files")
@@ -122,18 +138,18 @@ class RunReader:
 
 def summarise_runs(readers: Sequence[RunReader]) -> Summary:
     """One run's folders from nodes that share no disk. Paths then begin with the folder that they are in."""
-    parts: dict[tuple[object, ...], Summary] = {}
+    parts: dict[tuple[object, ...], _Part] = {}
     taken: dict[tuple[object, ...], RunFolder] = {}
     names: set[str | None] = set()
     for reader in readers:
-        run, found = reader.run, reader.parts()
-        logs = filter(None, map(damage.read_log, found))
+        run, found = reader.run, reader.parts(merge.MAX_WITH_TABLES - len(parts))
+        logs = filter(None, (damage.read_log(part.folder) for part in found))
         its_names = {name for log in logs for name in (log.start.run_id, log.placement.launch) if name}
         if names and names.isdisjoint(its_names):
             raise InputError(f"{run.path} and {readers[0].run.path} are different runs; report one at a time")
         names |= its_names
-        for part in found.values():
-            process = part.processes[0]
+        for part in found:
+            process = part.summary.processes[0]
             if parts.setdefault((process.host, process.pid, process.started_us), part) is not part:
                 continue  # a copy
             other = taken.setdefault((process.attempt, process.rank, process.world_size), run)
@@ -143,7 +159,17 @@ def summarise_runs(readers: Sequence[RunReader]) -> Summary:
                     "launches; report one at a time"
                 )
             _prefix_paths(process, storable(str(run.path)))
-    return merge.merged(list(parts.values()))
+    return _merged(list(parts.values()))
+
+
+def _merged(parts: list[_Part]) -> Summary:
+    """The displays are read again for the processes that keep their tables."""
+    readers = {id(part.summary.processes[0]): part.read_whole for part in parts}
+    summary = merge.merged([part.summary for part in parts])
+    for process in merge.with_tables(summary):
+        if (read := readers[id(process)]) and (whole := read()):
+            process.charts, process.efficiency = whole.processes[0].charts, whole.processes[0].efficiency
+    return summary
 
 
 def _prefix_paths(process: Process, folder: str) -> None:

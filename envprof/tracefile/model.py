@@ -82,5 +82,12 @@ class Trace:
         values = self.args.get(column)
         return np.full(len(rows), MISSING, dtype=np.int64) if values is None else values[rows]
 
+    def step_number(self, row: int) -> int:
+        return int(self.names[self.name[row]].partition("#")[2])
+
+    def step_at(self, times_ns: Ints) -> Ints:
+        """The position of the last step that began by each time, or 0."""
+        return np.searchsorted(np.sort(self.start_ns[self.rows(Kind.STEP)])[1:], times_ns, "right")
+
     def duration_ns(self, rows: Ints) -> Ints:
         return self.end_ns[rows] - self.start_ns[rows]

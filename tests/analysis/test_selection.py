@@ -2,6 +2,7 @@ import pytest
 
 from envprof.analysis.trace.numbers import views
 from envprof.analysis.trace.selection import Cost, operators
+from envprof.store.samples import Frame
 from tests.tracefile.builders import event, kernel, launch, op, save
 
 
@@ -22,7 +23,7 @@ def view(tmp_path):
 
 def test_by_line(view):
     assert operators(view, "aten::mm").by_line() == {
-        ("train.py", 7, "main"): Cost(2, 30_000, 50_000),
+        Frame("train.py", 7, "main"): Cost(2, 30_000, 50_000),
         None: Cost(1, 5_000, 0),
     }
 

@@ -152,16 +152,18 @@ def test_a_large_run_keeps_the_notable_ranks_tables(size, kept):
     assert ("tables-trimmed" in [message.id for message in summary.messages]) == (size > 64)
 
 
-def test_a_large_run_is_read_and_saved_without_most_ranks_charts_and_tables(jobs, tmp_path):
+@pytest.mark.parametrize("disks", [1, 2])
+def test_a_large_run_is_read_and_saved_without_most_ranks_charts_and_tables(jobs, tmp_path, disks):
     (real,) = RunFolder(jobs.run(TRAINING, "train(30)").run_path).processes()
-    run = RunFolder(tmp_path / "large")
+    runs = [RunFolder(tmp_path / f"disk{disk}") for disk in range(disks)]
     for rank in range(100):
-        summary, folder = read_summary(real.summary), run.add_process(f"rank{rank:03}")
+        summary, folder = read_summary(real.summary), runs[rank % disks].add_process(f"rank{rank:03}")
         summary.findings, (process,) = [], summary.processes
         process.rank, process.world_size, process.status = rank, 100, "failed" if rank == 90 else "finished"
+        process.pid = rank
         folder.append(real.read_log().start)
         folder.summary.write_bytes(encode(summary))
-    merged = load_summary([run.path])
+    merged = load_summary([run.path for run in runs])
     assert process.charts.timeline
     assert process.efficiency.operators
     for each in merged.processes:

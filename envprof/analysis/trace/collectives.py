@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from envprof.analysis.trace.arrays import named, sum_by, to_us
+from envprof.analysis.trace.arrays import named, to_us
 from envprof.analysis.trace.devices import is_communication
 from envprof.analysis.trace.view import TraceView
 from envprof.summary.detail import Collective
@@ -187,10 +187,5 @@ def _taken_up(waiting: deque[_Call], name: str, event: _Event) -> _Call | None:
 
 def _communication_ns(view: TraceView) -> Ints:
     """For each node, the time of the communication kernels launched beneath it."""
-    trace, work = view.trace, view.work
-    talks = (work.owner != MISSING) & named(trace, work.rows, is_communication)
-    if not talks.any():
-        return np.zeros(len(view.tree.rows), dtype=np.int64)
-    return view.tree.sums_beneath(
-        sum_by(work.owner[talks], trace.duration_ns(work.rows[talks]), len(view.tree.rows))
-    )
+    owner = np.where(named(view.trace, view.work.rows, is_communication), view.work.owner, MISSING)
+    return view.tree.sums_beneath(view.device_ns_by(owner))

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 
 from envprof.analysis.trace.arrays import groups, named, percentile, take, to_us
-from envprof.analysis.trace.intervals import overlap_ns, union
+from envprof.analysis.trace.intervals import Intervals, overlap_ns, union
 from envprof.analysis.trace.launches import WAIT, DeviceWork
 from envprof.summary.trace import Copy, Device, IdleCauses, Kernel, LaunchDelay
 from envprof.tracefile.model import MISSING, Ints, Kind, Trace
@@ -62,8 +62,7 @@ class _OneDevice:
         order = np.lexsort((trace.thread[rows], trace.end_ns[rows], trace.start_ns[rows]))
         rows, launch = rows[order], launch[order]
         self._events += len(rows)
-        self._add_breakdown(trace, rows)
-        self._add_opening_wait(trace, rows, launch)
+        self._add_breakdown(trace, rows, launch)
         self._add_idle_causes(trace, rows, launch)
         launched = launch != MISSING
         self._delays_ns.append(np.maximum(trace.start_ns[rows[launched]] - trace.end_ns[launch[launched]], 0))
@@ -72,12 +71,12 @@ class _OneDevice:
             for name, positions in groups(trace.name[chosen]):
                 self._add_name(trace, is_kernel, trace.names[name], chosen[positions])
 
-    def _add_breakdown(self, trace: Trace, rows: Ints) -> None:
+    def _add_breakdown(self, trace: Trace, rows: Ints, launch: Ints) -> None:
         start_ns, end_ns = trace.start_ns[rows], trace.end_ns[rows]
         kernel = trace.kind[rows] == Kind.KERNEL
-        talks = kernel & named(trace, rows, is_communication)
-        communication = union(start_ns[talks], end_ns[talks])
-        compute = union(start_ns[kernel & ~talks], end_ns[kernel & ~talks])
+        communicates = kernel & named(trace, rows, is_communication)
+        communication = union(start_ns[communicates], end_ns[communicates])
+        compute = union(start_ns[kernel & ~communicates], end_ns[kernel & ~communicates])
         self._ns.update(
             span=int(end_ns.max() - start_ns.min()),
             busy=union(start_ns, end_ns).length_ns,
@@ -86,21 +85,19 @@ class _OneDevice:
             overlap=overlap_ns(compute, communication),
             memory=union(start_ns[~kernel], end_ns[~kernel]).length_ns,
         )
+        if communicates.any():
+            self._add_opening_wait(trace, rows[communicates], launch[communicates], compute)
 
-    def _add_opening_wait(self, trace: Trace, rows: Ints, launch: Ints) -> None:
+    def _add_opening_wait(self, trace: Trace, rows: Ints, launch: Ints, compute: Intervals) -> None:
         """The first step's exposed communication, beyond the most that a later step has.
 
         Ranks begin to record at different moments, and the early ones wait in their first collectives.
         """
-        kernel = trace.kind[rows] == Kind.KERNEL
-        talks = kernel & named(trace, rows, is_communication)
-        if not talks.any() or self._opening_wait_ns is None:
+        if self._opening_wait_ns is None:
             return
         start_ns, end_ns = trace.start_ns[rows], trace.end_ns[rows]
-        launched_ns = np.where(launch == MISSING, start_ns, take(trace.start_ns, launch))
-        step = np.searchsorted(np.sort(trace.start_ns[trace.rows(Kind.STEP)])[1:], launched_ns, "right")
-        compute = union(start_ns[kernel & ~talks], end_ns[kernel & ~talks])
-        in_steps = (union(start_ns[talks][at], end_ns[talks][at]) for _, at in groups(step[talks]))
+        step = trace.step_at(np.where(launch == MISSING, start_ns, take(trace.start_ns, launch)))
+        in_steps = (union(start_ns[at], end_ns[at]) for _, at in groups(step))
         first_ns, *later_ns = (found.length_ns - overlap_ns(found, compute) for found in in_steps)
         self._opening_wait_ns = self._opening_wait_ns + max(first_ns - max(later_ns), 0) if later_ns else None
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from functools import lru_cache
 
+from envprof.store.samples import Frame
 from envprof.tracefile import own, tracks
 from envprof.tracefile.model import Trace
 
@@ -13,16 +14,11 @@ _OWN_MODULE = re.compile(r"(<.*) \((.*)\)", re.DOTALL)
 _INSTANCE = re.compile(r"_[0-9]+$")
 
 
-class Place(NamedTuple):
-    file: str
-    line: int
-    function: str
-
-
-def place(name: str) -> Place | None:
+@lru_cache(maxsize=4096)
+def place(name: str) -> Frame | None:
     """None for a built-in function or a module."""
     found = None if is_module(name) else _FRAME.fullmatch(name)
-    return Place(found[1], int(found[2]), found[3]) if found else None
+    return Frame(found[1], int(found[2]), found[3]) if found else None
 
 
 def are_exact(trace: Trace) -> bool:

@@ -6,11 +6,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import asdict
 
 from envprof.analysis.trace import frames
 from envprof.analysis.trace.arrays import take, to_us
 from envprof.analysis.trace.sums import Sums, us_if
 from envprof.analysis.trace.view import Attribution, Scopes, TraceView
+from envprof.store.samples import Frame
 from envprof.summary.detail import SourceLine, Stacks
 from envprof.tracefile.model import MISSING, Ints, Kind
 
@@ -28,7 +30,7 @@ class Folded:
 class LineTotals:
     def __init__(self) -> None:
         self.folded = Folded()
-        self._lines: Sums[frames.Place | None] = Sums()
+        self._lines: Sums[Frame | None] = Sums()
         self._exact = self._has_backward = False
 
     def add(self, view: TraceView) -> None:
@@ -42,8 +44,7 @@ class LineTotals:
         # A range's own time is Python's, or a wait.
         self_ns = np.where(kind == Kind.RANGE, 0, view.self_ns)
         is_operator = kind == Kind.OPERATOR
-        caller = np.full(len(parent), MISSING, dtype=np.int64)
-        caller[parent != MISSING] = view.tree.nearest(parent[parent != MISSING], is_operator)
+        caller = view.tree.nearest(parent, is_operator)
         called_by_line = is_operator & ~is_backward & (take(scope, caller) != scope)
         nodes = np.flatnonzero((scope != MISSING) & ((kind != Kind.RANGE) | (view.device_ns > 0)))
         backward = is_backward[nodes]
@@ -68,7 +69,7 @@ class LineTotals:
 
         def stack(code: int) -> tuple[str, ...]:
             rest, name = divmod(code, len(names))
-            return (*stacks[rest // 2], *["[backward]"] * (rest % 2), names[name])
+            return (*stacks[rest // 2], *(["[backward]"] if rest % 2 else []), names[name])
 
         sums: Sums[tuple[str, ...]] = Sums()
         codes = (stack_of_line[charge.scope[nodes]] * 2 + charge.is_backward[nodes]) * len(names) + leaf
@@ -82,7 +83,7 @@ class LineTotals:
         ordered = sorted(self._lines.by_key.items(), key=lambda item: _weight(item[1]), reverse=True)
         lines = [
             SourceLine(
-                **place._asdict(),
+                **asdict(place),
                 operators=sums["operators"],
                 cpu_us=to_us(sums["cpu_ns"]),
                 backward_cpu_us=us_if(has_backward, sums["backward_cpu_ns"]),

@@ -11,6 +11,7 @@ from envprof.analysis.trace.arrays import groups, take, to_us
 from envprof.analysis.trace.blocks import History, history
 from envprof.analysis.trace.sums import Sums
 from envprof.analysis.trace.view import Scopes, TraceView
+from envprof.store.samples import Frame
 from envprof.summary.detail import LiveBlocks, Memory, MemorySeries, OperatorMemory
 from envprof.tracefile.model import MISSING, Ints, Kind
 
@@ -55,7 +56,7 @@ class _OneDevice:
         owner = view.nodes.around(trace.thread[events.rows], at_ns, at_ns)
         # A runtime call is a part of its operator.
         is_owner = trace.kind[view.tree.rows] != Kind.RUNTIME
-        owner[owner != MISSING] = view.tree.nearest(owner[owner != MISSING], is_owner)
+        owner = view.tree.nearest(owner, is_owner)
         self._operators.add(
             take(view.nodes.name, owner),
             lambda name: None if name == MISSING else trace.names[name],
@@ -157,7 +158,7 @@ def _live_blocks(view: TraceView, rows: Ints, owner: Ints, sizes_bytes: Ints) ->
     numbers, called = modules.identify(view.modules, trace.names) if view.modules else (unknown, [])
     module = take(numbers, held_by(view.modules)) if view.modules else unknown
     operator = take(view.nodes.name, _asker(view, owner))
-    counts: Counter[tuple[str | None, str | None, frames.Place | None]] = Counter()
+    counts: Counter[tuple[str | None, str | None, Frame | None]] = Counter()
     sizes = counts.copy()
     for its_operator, its_module, its_line, size in np.stack(
         [operator, module, line, sizes_bytes], 1
@@ -186,6 +187,4 @@ def _asker(view: TraceView, owner: Ints) -> Ints:
     """The outermost of the ATen operators around an allocation: `aten::empty` would say nothing."""
     is_aten = np.array([name.startswith("aten::") for name in view.trace.names])[view.nodes.name]
     is_outermost = ~is_aten | (view.tree.parent == MISSING) | ~is_aten[view.tree.parent]
-    asker = owner.copy()
-    asker[owner != MISSING] = view.tree.nearest(owner[owner != MISSING], is_outermost)
-    return asker
+    return view.tree.nearest(owner, is_outermost)

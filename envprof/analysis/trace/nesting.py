@@ -38,7 +38,7 @@ class Tree:
         return np.asarray(before[self.last_descendants() + 1] - before[:-1])
 
     def nearest(self, nodes: Ints, wanted: Mask) -> Ints:
-        """For each of `nodes`, itself or its closest ancestor that is wanted, or MISSING."""
+        """For each of `nodes`, itself or its closest ancestor that is wanted, or MISSING, which stays so."""
         if not len(nodes):
             return nodes
         target = np.where(wanted, np.arange(len(wanted), dtype=np.int32), self.parent)

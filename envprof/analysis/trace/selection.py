@@ -11,6 +11,7 @@ from envprof.analysis.trace import frames
 from envprof.analysis.trace.arrays import named, sum_by, take
 from envprof.analysis.trace.modules import identify
 from envprof.analysis.trace.view import TraceView
+from envprof.store.samples import Frame
 from envprof.tracefile.model import MISSING, Ints, Mask
 
 
@@ -38,7 +39,7 @@ class Selection(NamedTuple):
         is_outer = np.isin(np.arange(len(tree.rows)), outer.nodes)
         return self.where(tree.nearest(self.nodes, is_outer) != MISSING)
 
-    def by_line(self) -> dict[frames.Place | None, Cost]:
+    def by_line(self) -> dict[Frame | None, Cost]:
         """A backward operator counts for its forward line. None stands for calls with no known line."""
         view, lines = self.view, self.view.lines
         if lines is None:

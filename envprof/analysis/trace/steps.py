@@ -38,11 +38,8 @@ class StepTotals:
         if not len(rows):
             return
         rows = rows[np.argsort(trace.start_ns[rows], kind="stable")]
-        for name, duration_ns in zip(
-            trace.name[rows].tolist(), trace.duration_ns(rows).tolist(), strict=True
-        ):
-            number = int(trace.names[name].partition("#")[2])
-            self.each.append(TraceStep(number=number, duration_us=to_us(duration_ns)))
+        for row, duration_ns in zip(rows.tolist(), trace.duration_ns(rows).tolist(), strict=True):
+            self.each.append(TraceStep(number=trace.step_number(row), duration_us=to_us(duration_ns)))
             self._durations_ns.append(duration_ns)
         steps = union(trace.start_ns[rows], trace.end_ns[rows])
         self._in_steps_ns += steps.length_ns

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -100,14 +99,11 @@ class TraceView:
         is_users_file = cache(lambda file: are_exact or samples.is_users(file, None))
 
         def is_users(name: str) -> bool:
-            return (frame := self.frame_named(name)) is not None and is_users_file(frame.file)
+            return (frame := frames.place(name)) is not None and is_users_file(frame.file)
 
         return self._scopes(named(self.trace, self._python, is_users))
 
-    @cached_property
-    def frame_named(self) -> Callable[[str], samples.Frame | None]:
-        """Gives the frame that a Python event's name tells of. Each name is parsed once."""
-        return cache(lambda name: samples.Frame(*place) if (place := frames.place(name)) else None)
+    frame_named = staticmethod(frames.place)
 
     @cached_property
     def modules(self) -> Scopes | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from envprof.analysis.trace.arrays import named, sum_by
 from envprof.analysis.trace.devices import is_communication
 from envprof.analysis.trace.intervals import union
@@ -20,6 +18,5 @@ def collective_ns(trace: Trace) -> list[int]:
     if not len(rows):
         return []
     busy = union(trace.start_ns[rows], trace.end_ns[rows])
-    starts_ns = np.sort(trace.start_ns[trace.rows(Kind.STEP)])
-    step = np.maximum(np.searchsorted(starts_ns, busy.start_ns, "right") - 1, 0)
-    return [int(ns) for ns in sum_by(step, busy.end_ns - busy.start_ns, max(len(starts_ns), 1))]
+    steps = max(len(trace.rows(Kind.STEP)), 1)
+    return [int(ns) for ns in sum_by(trace.step_at(busy.start_ns), busy.end_ns - busy.start_ns, steps)]

@@ -13,7 +13,7 @@ from envprof.tracefile.model import DEVICE_KINDS, MISSING, Kind, Trace
 def only_these_steps(trace: Trace, numbers: Container[int]) -> Trace:
     """Host events count where they start, and device work where it was launched."""
     steps = trace.rows(Kind.STEP)
-    wanted = [row for row in steps if int(trace.names[trace.name[row]].partition("#")[2]) in numbers]
+    wanted = [row for row in steps if trace.step_number(row) in numbers]
     if len(wanted) == len(steps):
         return trace
     keep = np.zeros(len(trace.kind), dtype=np.bool_)
