@@ -1,4 +1,4 @@
-"""The user's own text and values, cut short and made safe for a message."""
+"""Shortens the user's text and values, and makes them safe to quote in a message."""
 
 from __future__ import annotations
 

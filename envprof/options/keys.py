@@ -1,4 +1,4 @@
-"""Checks values key by key, so that one mistake costs only its own key."""
+"""Checks values key by key, so that a mistake in one key does not affect the others."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from envprof.options.model import ALIASES, FIELDS, Options, default, expected
 from envprof.schedule import Cycles
 
 _MAX_UNKNOWN_KEYS = 10
+# Messages describe these defaults in words.
+_DEFAULT_TEXTS = {"schedule": "the default schedule", "run_id": "an automatic name", "start": "false (off)"}
 
 
 def canonical(key: str) -> str:
@@ -23,7 +25,7 @@ def canonical(key: str) -> str:
 
 
 def flatten(values: Mapping[str, object]) -> Iterator[tuple[str, object]]:
-    """The keys as typed, with the schedule's spelled `schedule.active`."""
+    """Yields the keys as typed. The members of the schedule become keys such as `schedule.active`."""
     for key, value in values.items():
         members = asdict(value) if isinstance(value, Cycles) else value
         if canonical(key) == "schedule" and isinstance(members, Mapping):
@@ -57,11 +59,9 @@ def known_values(values: Mapping[str, object], messages: list[Message]) -> dict[
 
 def validate(known: dict[str, object], messages: list[Message]) -> Options:
     """Builds the model from the good values, and removes the bad ones from `known`."""
-    if "schedule" in known:
-        # An object would have been flattened.
-        value = known.pop("schedule")
-        if value is not None:
-            messages.append(_bad_value("schedule", value))
+    # `flatten` has split up any schedule that is an object, so one that is still here is wrong.
+    if (schedule := known.pop("schedule", None)) is not None:
+        messages.append(_bad_value("schedule", schedule))
     try:
         return Options.model_validate(_nest(known))
     except ValidationError as error:
@@ -72,7 +72,7 @@ def validate(known: dict[str, object], messages: list[Message]) -> Options:
 
 
 def refusal(message: Message) -> InputError:
-    """`message` as an error, without its words about a fallback that will not happen."""
+    """Turns `message` into an error, and drops the words that promise a fallback."""
     problem = message.text.rpartition("; using ")[0] or message.text
     return InputError(problem.replace(" is ignored;", ";").replace(" is ignored ", " has no effect "))
 
@@ -86,14 +86,12 @@ def _nest(known: Mapping[str, object]) -> dict[str, Any]:
 
 
 def _bad_value(key: str, value: object) -> Message:
-    used = {"schedule": "the default schedule", "run_id": "an automatic name", "start": "false (off)"}.get(
-        key
-    ) or show(default(key))
+    used = _DEFAULT_TEXTS.get(key) or show(default(key))
     return Message("option-invalid", f"{key} is {show(value)}, expected {expected(key)}; using {used}")
 
 
 def _unknown_key(typed: str) -> Message:
-    # Last components are compared, so that `active` finds `schedule.active`, and the reverse.
+    # Compare only the part after the last dot, so that `active` suggests `schedule.active`.
     by_name = {key.rpartition(".")[2]: key for key in FIELDS} | ALIASES
     name = canonical(typed).rpartition(".")[2][:64]
     nearest = by_name[difflib.get_close_matches(name, by_name, n=1, cutoff=0)[0]]

@@ -20,7 +20,7 @@ DEVICE_KEYS = {
 
 
 class ScheduleOptions(BaseModel):
-    # Deferred: Options builds this schema as part of its own, and every job pays for each build.
+    # Options builds this schema as part of its own. Building it twice would slow every job's start.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     enable_schedule: Switch = True
@@ -33,7 +33,7 @@ class ScheduleOptions(BaseModel):
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=False)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     start: Switch = False
     output_path: values.OutputPath = "./envprof-runs"
@@ -72,10 +72,9 @@ class Options(BaseModel):
     l2_cache: Switch = False
 
     def resolved(self) -> dict[str, Any]:
-        """Ready for JSON, without the keys of other devices or a URL's credentials."""
-        return self.model_dump(
-            exclude={key for key, devices in DEVICE_KEYS.items() if self.device not in devices}
-        ) | {"output_path": urls.public(self.output_path)}
+        """The options as JSON values, without the keys of other devices or a URL's credentials."""
+        foreign = {key for key, devices in DEVICE_KEYS.items() if self.device not in devices}
+        return self.model_dump(exclude=foreign) | {"output_path": urls.public(self.output_path)}
 
     def records_rank(self, rank: int) -> bool:
         return self.ranks == "all" or any(rank in span for span in values.rank_spans(self.ranks))

@@ -1,4 +1,4 @@
-"""The whole way from text or keywords to checked options."""
+"""Turns text or keyword arguments into checked options."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from envprof.messages import InputError, Message, warn
 from envprof.options import keys, rules
 from envprof.options.excerpt import excerpt
 from envprof.options.model import Options
-from envprof.options.text import read_values
+from envprof.options.text import ON_WORDS, read_values
 from envprof.options.values import DEVICE_ALIASES, is_boolean_true
 
 DetectDevice = Callable[[str], str]
@@ -22,10 +22,10 @@ class Resolved:
 
 
 def resolve(text: str, detect_device: DetectDevice | None = None, *, device: str | None = None) -> Resolved:
-    """Never raises: what cannot be used falls back, with a message.
+    """Never raises. A value that cannot be used falls back to its default, with a message.
 
     `detect_device` maps the device asked for to the one to use, and is called only when `start` is true.
-    Without it the machine is taken to have `device`, or else whichever device the text asks for.
+    Without it, the machine is assumed to have `device`. Without both, it has the device that is asked for.
     """
     try:
         values = read_values(text)
@@ -36,7 +36,7 @@ def resolve(text: str, detect_device: DetectDevice | None = None, *, device: str
 
 
 def from_keywords(values: Mapping[str, object], detect_device: DetectDevice | None = None) -> Options:
-    """The options of `envprof.profile(**values)`: `start` is implied, and nothing falls back."""
+    """The options of `envprof.profile(**values)`. `start` is implied, and a bad value raises InputError."""
     resolved = _resolve_values({"start": True, **values}, detect_device, None)
     for message in resolved.messages:
         if message.id != "profiler-deprecated":
@@ -47,7 +47,7 @@ def from_keywords(values: Mapping[str, object], detect_device: DetectDevice | No
 
 def strict(environ: Mapping[str, str]) -> bool:
     """Whether PROF_STRICT makes a message about the options fatal."""
-    return environ.get("PROF_STRICT", "").strip(" \t\r\n'\"").lower() in ("1", "true", "on", "yes")
+    return environ.get("PROF_STRICT", "").strip(" \t\r\n'\"").lower() in ON_WORDS
 
 
 def _resolve_values(
@@ -62,20 +62,17 @@ def _resolve_values(
     if is_boolean_true(known.get("profiler")):
         messages.append(Message("profiler-deprecated", "profiler true is deprecated; write profiler simple"))
     options = keys.validate(known, messages)
-
-    def choose(requested: str) -> str:
-        if detect_device is None or not options.start:
-            return _assumed_device(requested, device)
+    if detect_device is None or not options.start:
+        device = _assumed_device(options.device, device)
+    else:
         try:
-            return detect_device(requested)
+            device = detect_device(options.device)
         except Exception as error:
-            messages.append(
-                Message("device-unknown", f"cannot detect the device ({excerpt(repr(error))}); using cpu")
-            )
-            return "cpu"
-
-    # With profiling off the hardware was not looked at, so nothing can be said about it.
-    options = rules.apply_device(options, known, choose, messages if options.start else [])
+            device = "cpu"
+            text = f"cannot detect the device ({excerpt(repr(error))}); using cpu"
+            messages.append(Message("device-unknown", text))
+    # With profiling off the device was not detected, so messages about it are dropped.
+    options = rules.apply_device(options, known, device, messages if options.start else [])
     return Resolved(rules.apply_windows(options, messages), messages)
 
 

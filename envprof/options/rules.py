@@ -1,8 +1,8 @@
-"""Rules across keys: what the device has, and what needs windows."""
+"""Resets the options that the device does not support, and those that need windows when there are none."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from envprof.messages import Message
 from envprof.options.model import DEVICE_KEYS, Options, default
@@ -20,22 +20,15 @@ _OPERATOR_KEYS = (
 _WINDOW_KEYS = (*_OPERATOR_KEYS, "profile_framework", "capture_slow")
 
 
-def apply_device(
-    options: Options, given: Collection[str], detect_device: Callable[[str], str], messages: list[Message]
-) -> Options:
-    device = detect_device(options.device)
+def apply_device(options: Options, given: Collection[str], device: str, messages: list[Message]) -> Options:
     if options.device not in ("auto", device):
         messages.append(
             Message("device-absent", f"device is {options.device}, which this job lacks; using {device}")
         )
     foreign = [key for key, devices in DEVICE_KEYS.items() if key in given and device not in devices]
-    messages += [
-        Message(
-            "option-other-device",
-            f"{key} is for {' and '.join(DEVICE_KEYS[key])} only, and is ignored on {device}",
-        )
-        for key in foreign
-    ]
+    for key in foreign:
+        text = f"{key} is for {' and '.join(DEVICE_KEYS[key])} only, and is ignored on {device}"
+        messages.append(Message("option-other-device", text))
     return _reset(options, foreign).model_copy(update={"device": device})
 
 
@@ -50,7 +43,7 @@ def apply_windows(options: Options, messages: list[Message]) -> Options:
         keys, reason = _OPERATOR_KEYS, "the advanced profiler records no operators; use profiler pytorch"
     else:
         return options
-    # aicore_metrics -1 asks for nothing.
+    # aicore_metrics=-1 already means off, so it needs no message.
     idle = [key for key in keys if getattr(options, key) not in (default(key), -1)]
     messages += [Message("option-needs-windows", f"{key} is ignored because {reason}") for key in idle]
     return _reset(options, idle)

@@ -1,6 +1,6 @@
 """PROF_RUN_CONFIG: a JSON object keyed by PID, through which a process learns of its profiled ancestors.
 
-Each process appends its entry to what it inherited, so the order of the keys is the line of descent.
+Each process appends its entry to what it inherited, so the keys run from oldest to nearest ancestor.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _IDENTITY = {"pid": int, "start_time": int, "run_id": str, "run_path": str}
 
 
 def read(environ: Mapping[str, str]) -> dict[int, Entry]:
-    """The usable entries, oldest ancestor first. Anything else in the variable is passed over."""
+    """The usable entries, oldest ancestor first. Anything else in the variable is ignored."""
     try:
         config = json.loads(environ.get(VARIABLE, ""))
     except (ValueError, RecursionError):
@@ -33,7 +33,7 @@ def read(environ: Mapping[str, str]) -> dict[int, Entry]:
 
 
 def record(environ: MutableMapping[str, str], pid: int, entry: Mapping[str, Any]) -> None:
-    """Adds or replaces `pid`'s entry. The most distant ancestors make room for it."""
+    """Adds or replaces `pid`'s entry. If there is no room, the oldest entries are dropped."""
     own = dict(entry)
     # Only a huge option, such as a long list of ranks, can overflow a single entry.
     for key in sorted(own.keys() - _IDENTITY.keys(), key=lambda key: -len(_encode(own[key]))):
@@ -46,13 +46,8 @@ def record(environ: MutableMapping[str, str], pid: int, entry: Mapping[str, Any]
     environ[VARIABLE] = _encode({**dict(kept), pid: own})
 
 
-def nearest_parent(environ: Mapping[str, str], pid: int) -> Entry | None:
-    """The closest profiled ancestor's entry. One under our own PID was left by exec or PID reuse."""
-    return next(iter(ancestors(environ, pid)), None)
-
-
 def ancestors(environ: Mapping[str, str], pid: int) -> list[Entry]:
-    """Nearest first."""
+    """The entries, nearest first. One under our own PID is stale: it was left by exec or PID reuse."""
     return [entry for key, entry in reversed(read(environ).items()) if key != pid]
 
 

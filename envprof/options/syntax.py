@@ -1,6 +1,6 @@
 """One forgiving grammar for every spelling of the options.
 
-It is JSON plus what reaches a process in practice: `<>` for braces, any kind of quote or none, Python's
+It is JSON plus what users and launchers really pass: `<>` for braces, any kind of quote or none, Python's
 constants, trailing commas, comment lines, and `key=value` pairs with no brackets at all. No JSON5 or YAML
 library reads that mix, and rewriting the text first would corrupt the strings inside it.
 """
@@ -30,16 +30,16 @@ _FIRST_PAIR = re.compile(rf"[{QUOTES}]?[\w.-]+[{QUOTES}]?\s*[:=]")
 _NO_VALUE = re.compile(r"[ \t]*(?:[\r\n,;]|$)|[ \t]+[\w.-]+=")
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 _ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\[\"\\/bfnrt']")
-# Any quote of its family closes a curly one, but a straight string may hold curly quotes.
+# A straight quote is closed only by the same character. A curly quote is closed by any quote of its family.
 _STRINGS = {
     opener: re.compile(rf"((?:[^\\{closers}]|\\.)*)[{closers}]", re.DOTALL)
     for family in (_DOUBLE, _SINGLE)
     for opener in family
     for closers in [opener if opener.isascii() else family]
 }
-# Where an unquoted value ends. A comma before a digit belongs to the value, as in ranks=0,8.
+# These match an unquoted value. A comma before a digit belongs to the value, as in ranks=0,8.
 _BARE_IN_PAIRS = re.compile(r"(?:[^\s,;]|,(?=[0-9]))+")
-# So does one before a word that is no key, in a list of names, as in export=wandb,mlflow.
+# In a list of names, so does a comma before a word that is not a key, as in export=wandb,mlflow.
 _NAMES_IN_PAIRS = re.compile(r"(?:[^\s,;]|,(?=\w+(?![\w.-]|\s*[:=])))+")
 _BARE_IN_OBJECT = re.compile(rf"(?:(?!\s(?:#|//))[^,}}>\r\n{_DOUBLE}]|,(?=[0-9]))+")
 _BARE_IN_LIST = re.compile(r"[^,\])}>\r\n]+")
@@ -136,8 +136,8 @@ class _Parser:
         line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
         where = f"line {line}, column {column}" if "\n" in self.text else f"column {column}"
         if rest:
-            # A cut through a URL would leave its credentials unrecognised.
-            near = f", near {excerpt(rest[:20])}" * (urls.public_within(self.text) == self.text)
+            # Text with credentials is not quoted, because they could not be recognised in a part of a URL.
+            near = f", near {excerpt(rest[:20])}" if urls.public_within(self.text) == self.text else ""
             raise InputError(f"expected {expected} at {where}{near}")
         problem = f"expected {expected} at {where}, where the text ends"
         if "," not in self.text and self.text[0] in _CLOSERS:

@@ -1,4 +1,4 @@
-"""From the variable's text to plain values: undoes what shells and launchers did to it, and reads `@path`."""
+"""Turns the variable's text into plain values. It undoes extra quoting and reads `@path` files."""
 
 from __future__ import annotations
 
@@ -11,11 +11,9 @@ from envprof.options.excerpt import excerpt, show
 from envprof.options.syntax import QUOTES, parse
 
 MAX_BYTES = 64 * 1024
+ON_WORDS = ("1", "true", "on", "yes")
 
-_SWITCHES = {
-    **dict.fromkeys(("1", "true", "on", "yes"), True),
-    **dict.fromkeys(("", "0", "false", "off", "no"), False),
-}
+_OFF_WORDS = ("", "0", "false", "off", "no")
 _MAX_WRAPPINGS = 8
 _QUOTED_FIRST_KEY = re.compile(rf"[{QUOTES}][\w.-]+[{QUOTES}]\s*[:=]")
 _ESCAPED_FIRST_QUOTE = re.compile(r"""(?:[{<](?:\s|\\[nrt])*)?\\+["']""")
@@ -26,7 +24,7 @@ _UNESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def read_values(text: str) -> dict[str, object]:
-    """The keys and values that `text` spells, unchecked. Raises InputError if it spells none."""
+    """The keys and values in `text`, not yet validated. Raises InputError if it cannot be parsed."""
     if len(text.encode("utf-8", "replace")) > MAX_BYTES:
         raise InputError("the text is over 64 KiB")
     text = _unwrap(text)
@@ -36,12 +34,13 @@ def read_values(text: str) -> dict[str, object]:
     try:
         return _values(_read_file(path))
     except InputError as error:
-        raise InputError(f"file {_path_excerpt(path)}: {error}") from None
+        shown = path if len(path) <= 55 else "..." + path[-52:]  # the end of a long path says the most
+        raise InputError(f"file {excerpt(shown)}: {error}") from None
 
 
 def _values(text: str) -> dict[str, object]:
-    if text.lower() in _SWITCHES:
-        return {"start": _SWITCHES[text.lower()]}
+    if text.lower() in ON_WORDS + _OFF_WORDS:
+        return {"start": text.lower() in ON_WORDS}
     value = parse(text)
     if not isinstance(value, dict):
         raise InputError(f"expected an object, key=value pairs, a switch or @path, not {show(value)}")
@@ -75,8 +74,10 @@ def _read_file(path: str) -> str:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(error.strerror or "cannot be read") from None
-    except ValueError as error:
-        raise error if isinstance(error, InputError) else InputError("not a valid path") from None
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError("not a valid path") from None
     if len(data) > MAX_BYTES:
         raise InputError("the file is over 64 KiB")
     try:
@@ -86,8 +87,3 @@ def _read_file(path: str) -> str:
     if not text:
         raise InputError("the file is empty")
     return text
-
-
-def _path_excerpt(path: str) -> str:
-    """The end of a long path says more than its beginning."""
-    return excerpt(path if len(path) <= 55 else "..." + path[-52:])

@@ -1,4 +1,4 @@
-"""The kinds of value that options take. Each accepts its value as text too: templates quote everything."""
+"""The kinds of value that options take. Each also accepts text, because templates quote everything."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _word(value: object) -> object:
 
 def _no_boolean(value: object) -> object:
     if isinstance(value, bool):
-        raise ValueError("a boolean is no number")
+        raise ValueError("a boolean is not a number")
     return value
 
 
@@ -69,18 +69,14 @@ def _device(value: object) -> object:
     return DEVICE_ALIASES.get(word, word) if isinstance(word, str) else word
 
 
-def _has_control_characters(text: str) -> bool:
-    return any(c < " " or c == "\x7f" for c in text)
-
-
 def _output_path(value: object) -> str:
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(path, str) or not path.strip() or len(path) > _MAX_PATH_CHARS:
         raise ValueError("not a path")
-    # A Windows path in JSON turns \t and \n into control characters, which nobody meant.
-    if _has_control_characters(path):
+    # In JSON, the \t or \n in a Windows path becomes a control character by accident.
+    if re.search(r"[\x00-\x1f\x7f]", path):
         raise ValueError("control characters")
-    os.fsencode(path)
+    os.fsencode(path)  # raises ValueError if the file system cannot encode it
     return path
 
 
@@ -132,7 +128,7 @@ def _ranks(value: object) -> Any:
 
 
 def _user_code(value: object) -> list[str] | None:
-    """Text is split at commas and at the system's separator of paths."""
+    """Text is split at commas and at `os.pathsep`."""
     if value is None or (isinstance(value, str) and _off_as_none(value) is None):
         return None
     parts = re.split(f"[,{os.pathsep}]", value.strip("[]")) if isinstance(value, str) else value

@@ -71,7 +71,7 @@ def test_json_means_what_it_means_to_json(values, ensure_ascii, indent):
 def test_any_run_config_can_be_added_to(text):
     environ = {runconfig.VARIABLE: text}
     runconfig.record(environ, 7, {"run_id": "a"})
-    assert runconfig.nearest_parent(environ, 8) == {"run_id": "a"}
+    assert runconfig.ancestors(environ, 8)[0] == {"run_id": "a"}
 
 
 def test_long_repetitive_text_ends_with_short_messages():

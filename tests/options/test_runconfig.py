@@ -3,7 +3,7 @@ import json
 import pytest
 
 from envprof.options import runconfig
-from envprof.options.runconfig import VARIABLE, nearest_parent, read, record
+from envprof.options.runconfig import VARIABLE, ancestors, read, record
 
 
 def lineage(*pids):
@@ -18,13 +18,13 @@ def test_the_variable_is_an_object_keyed_by_pid():
 
 
 def test_the_nearest_parent_is_the_last_to_record_whatever_its_pid():
-    assert nearest_parent(lineage(30, 99, 5), 6)["pid"] == 5
-    assert nearest_parent({}, 6) is None
+    assert ancestors(lineage(30, 99, 5), 6)[0]["pid"] == 5
+    assert ancestors({}, 6) == []
 
 
 def test_an_entry_under_our_own_pid_is_stale():
-    assert nearest_parent(lineage(5), 5) is None
-    assert nearest_parent(lineage(4, 5), 5)["pid"] == 4
+    assert ancestors(lineage(5), 5) == []
+    assert ancestors(lineage(4, 5), 5)[0]["pid"] == 4
 
 
 def test_a_reused_pid_moves_to_the_end():
@@ -51,4 +51,4 @@ def test_large_entries_stay_within_the_bound():
     ids=lambda text: text[:20],
 )
 def test_garbage_is_no_parent(text):
-    assert nearest_parent({VARIABLE: text}, 7) is None
+    assert ancestors({VARIABLE: text}, 7) == []
