@@ -38,6 +38,14 @@ def make_folder(path: Path, *, parents: bool = False) -> bool:
     return True
 
 
+def remove_if_empty(folder: Path) -> bool:
+    try:
+        os.rmdir(folder)
+    except OSError:
+        return False
+    return True
+
+
 def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
 
@@ -86,7 +94,7 @@ def append(path: Path, data: bytes) -> int:
 
 
 def write_if_allowed(path: Path, content: bytes) -> bool:
-    """Somebody else's run can be read, though nothing can be added to it."""
+    """False if the write fails, as it does in another user's run, which must stay readable."""
     try:
         write_atomically(path, content)
     except OSError:

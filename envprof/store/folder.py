@@ -111,10 +111,7 @@ class ProcessFolder:
         return self.path / ".uploaded"
 
     def files(self) -> list[Path]:
-        """Lists what the process recorded.
-
-        Trace folders are left out, because they hold every rank's traces.
-        """
+        """The files in the process's folder, and its own traces from the folders that all ranks share."""
         own = [path for path in self.path.rglob("*") if path.is_file() and not path.name.startswith(".")]
         return own + [trace for trace in self._traces() if trace.is_file()]
 
@@ -123,10 +120,7 @@ class ProcessFolder:
         return [self.run.path / each.trace for each in (log.windows if log else ()) if each.trace]
 
     def move_to(self, run: RunFolder) -> ProcessFolder:
-        """Moves the process into another run of the same output folder.
-
-        The last one to leave removes the old run.
-        """
+        """Moves the process to a run in the same output folder. The last to leave removes the old run."""
         traces, moved = self._traces(), run.add_process(self.name)
         if moved.name != self.name:  # its log names its traces
             os.rmdir(moved.path)
@@ -136,11 +130,9 @@ class ProcessFolder:
             files.make_folder(target.parent, parents=True)
             os.rename(trace, target)
         os.rename(self.path, moved.path)
-        for folder in (*(trace.parent for trace in traces), self.run.path / "traces", self.path.parent):
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
-        with contextlib.suppress(OSError):
-            os.rmdir(self.run.path)
+        windows = [trace.parent for trace in traces]
+        for folder in (*windows, self.run.path / "traces", self.path.parent, self.run.path):
+            files.remove_if_empty(folder)
         return moved
 
     def append(self, record: records.Record) -> None:
@@ -179,7 +171,7 @@ class ProcessFolder:
             raise InputError(f"{path} is damaged: {error}") from None
 
     def read_log(self, if_no_start: records.Start | None = None) -> Log | None:
-        """None without a first record, unless one is given. A torn or unknown line is passed over."""
+        """None if there is no start record and none is given. A torn or unknown line is skipped."""
         return self.extend_log(Log(if_no_start) if if_no_start else None, files.read(self.log))
 
     def extend_log(self, log: Log | None, lines: bytes) -> Log | None:
@@ -200,10 +192,7 @@ class ProcessFolder:
 
 
 def newest_run_in(output: Path) -> RunFolder | None:
-    """Follows the `latest` link.
-
-    A copy may have lost the link and the files' times, so then the logs decide.
-    """
+    """Follows the `latest` link. A copy may have lost the link and the mtimes; then the logs decide."""
     if (linked := RunFolder(output / LATEST)).exists():
         return RunFolder(linked.path.resolve())
     runs = [RunFolder(path.parent) for path in output.glob("*/processes")] if os.path.isdir(output) else []

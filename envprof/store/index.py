@@ -44,7 +44,7 @@ def add(run_path: Path, run_id: str, script: str, started_us: int, index: Path |
 
 
 def recent() -> list[Entry]:
-    """Newest first. A damaged entry costs only itself."""
+    """Newest first. A damaged entry is skipped."""
     entries = []
     for file in folder().glob("*.run"):
         with contextlib.suppress(OSError, msgspec.DecodeError), file.open("rb") as stream:

@@ -1,6 +1,6 @@
 """An output folder behind an fsspec URL.
 
-Nodes that share only this storage meet here when they end, as `rendezvous` has them meet on a disk:
+Nodes that share only this storage find each other here when they end, as `rendezvous` does on a disk:
 
     <run>/launches/<attempt>.json         whose attempt it is
     <run>/launches/<attempt>/seats/<rank>
@@ -13,7 +13,6 @@ import contextlib
 import errno
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -30,10 +29,7 @@ _MAX_TRIES = 100
 
 
 class Sender(msgspec.Struct, kw_only=True):
-    """The uploading process.
-
-    Its run and attempt are as named on its own disk, which may lack earlier launches.
-    """
+    """The uploading process. Its run and attempt are from its own disk, which may lack earlier launches."""
 
     run_id: str
     attempt: int
@@ -67,7 +63,7 @@ class Storage:
 
         self._url = url
         self._fs, root = fsspec.core.url_to_fs(url)
-        # Not as an argument, which some drivers pass on to their client library.
+        # This is not passed as an argument, because some drivers would hand it to their client library.
         self._fs.dircache.use_listings_cache = False
         self._root = root.rstrip("/")
 
@@ -75,11 +71,11 @@ class Storage:
         return f"{urls.public(self._url).rstrip('/')}/{relative}"
 
     def find_place(self, sender: Sender) -> Place:
+        series = sender.series
         for _ in range(_MAX_TRIES):
-            runs = self._series(sender.series) if sender.series else [sender.run_id]
+            runs = rendezvous.runs_in_series(self._names(""), series) if series else [sender.run_id]
             taken = [Place(run, attempt) for run in runs for attempt in self._attempts(run)]
-            place = next(self._open_places(taken, sender), None)
-            if place is None:
+            if (place := self._open_place(taken, sender)) is None:
                 place = _next_place(runs, taken, sender)
                 launch = msgspec.json.encode(_Launch(sender.key, sender.attempt, time.time()))
                 if not self._create(f"{place.folder}.json", launch):
@@ -138,7 +134,7 @@ class Storage:
         for start in range(0, len(wanted), 256):
             batch = wanted[start : start + 256]
             paths = [f"{top}/{path}" for path in batch]
-            # By ranges, because `cat` would take a bracket in a name for a pattern.
+            # Read by ranges, because `cat` would take a bracket in a name for a pattern.
             contents = self._fs.cat_ranges(paths, [None] * len(paths), [None] * len(paths))
             for path, content in zip(batch, contents, strict=True):
                 if isinstance(content, BaseException):
@@ -148,23 +144,21 @@ class Storage:
                 os.utime(into / path, (0, 0))  # a fresh log would pass for a running process's
         return RunFolder(into)
 
-    def _series(self, name: str) -> list[str]:
-        return [rendezvous.series_name(name, place) for place in rendezvous.series(self._names(""), name)]
-
     def _attempts(self, run_id: str) -> list[int]:
         stems = (name[:-5] for name in self._names(f"{run_id}/launches") if name.endswith(".json"))
         return sorted((int(stem) for stem in stems if stem.isdecimal()), reverse=True)
 
-    def _open_places(self, newest_first: list[Place], sender: Sender) -> Iterator[Place]:
+    def _open_place(self, newest_first: list[Place], sender: Sender) -> Place | None:
+        """The newest place with the sender's key, if the sender can still join it."""
         for place in newest_first:
             launch = msgspec.json.decode(self._fs.cat_file(self._path(f"{place.folder}.json")), type=_Launch)
             if launch.key != sender.key:
                 continue
             if not sender.unique and launch.first_ended_s < sender.started_s:
-                return
-            if sender.slot is None or not self._fs.exists(self._path(f"{place.folder}/seats/{sender.slot}")):
-                yield place
-            return
+                return None
+            seat = self._path(f"{place.folder}/seats/{sender.slot}")
+            return place if sender.slot is None or not self._fs.exists(seat) else None
+        return None
 
     def _path(self, relative: str) -> str:
         return f"{self._root}/{relative}"
@@ -212,8 +206,7 @@ def _next_place(runs: list[str], taken: list[Place], sender: Sender) -> Place:
         return Place(sender.run_id, max(taken[0].attempt + 1 if taken else 0, sender.attempt))
     if runs and all(place.attempt < sender.attempt for place in taken if place.run_id == runs[0]):
         return Place(runs[0], sender.attempt)  # a restart
-    following = max(rendezvous.series(runs, sender.series), default=0) + 1
-    return Place(rendezvous.series_name(sender.series, following), sender.attempt)
+    return Place(rendezvous.next_in_series(runs, sender.series), sender.attempt)
 
 
 def _relabelled(folder: ProcessFolder, run_id: str, later_by: int) -> dict[Path, bytes]:
@@ -236,10 +229,9 @@ def _needed(path: PurePosixPath, found: set[PurePosixPath], traces: bool) -> boo
         case ("processes", _, "summary.json" | "log.jsonl"):
             return True
         case ("processes", name, *rest) if rest:
-            return PurePosixPath("processes", name, "summary.json") not in found
+            process = name
         case ("traces", _, file) if traces:
-            return (
-                PurePosixPath("processes", file.removesuffix(".pt.trace.json.gz"), "summary.json")
-                not in found
-            )
-    return False
+            process = file.removesuffix(".pt.trace.json.gz")
+        case _:
+            return False
+    return PurePosixPath("processes", process, "summary.json") not in found

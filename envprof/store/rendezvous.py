@@ -2,7 +2,7 @@
 
 A round is one start of a job's processes: a launch, or an elastic restart. It is a folder in its run:
 
-    rounds/<n>/round.json     the launch's key and the attempt; its time is the creator's last sign of life
+    rounds/<n>/round.json     the launch's key and the attempt; its mtime is the creator's heartbeat
     rounds/<n>/seats/<rank>   a rank's slot; it stays, so that a later launch with this key cannot take it
     rounds/<n>/running/       an entry for each process that has not left
 
@@ -113,17 +113,15 @@ class Round:
         """Returns all the slots if this process is the last to leave. Another may still arrive later."""
         running = self.path / "running"
         self.beat()
-        _remove(running / str(self.slot))
-        if not _remove(running) and not (self._clear_dead(running) and _remove(running)):
+        files.remove_if_empty(running / str(self.slot))
+        removed = files.remove_if_empty(running)
+        if not removed and not (self._clear_dead(running) and files.remove_if_empty(running)):
             return None
         slots = _names(self.path / "seats")
         return None if files.exists(running) else slots
 
     def _clear_dead(self, running: Path) -> bool:
-        """Removes the entries of killed processes.
-
-        Only the last few to leave do this, going by `st_nlink`.
-        """
+        """Removes the entries of killed processes, but only if `st_nlink` shows that few entries are left."""
         with contextlib.suppress(OSError, msgspec.DecodeError), os.scandir(running) as entries:
             if os.stat(running).st_nlink - 2 > _MAX_CHECKED:
                 return False
@@ -131,7 +129,7 @@ class Round:
                 taken = files.read(self.path / "seats" / entry.name)
                 if msgspec.json.decode(taken, type=_Member).alive() is not False:
                     return False
-                _remove(running / entry.name)
+                files.remove_if_empty(running / entry.name)
             return True
         return False
 
@@ -153,7 +151,7 @@ class Round:
             with open(self.path / "seats" / claim.slot, "xb") as slot:
                 slot.write(msgspec.json.encode(_Member.me()))
         except FileExistsError:
-            _remove(running)
+            files.remove_if_empty(running)
             return False
         self.slot = claim.slot
         return True
@@ -168,14 +166,11 @@ class Round:
         return claim.unique or not self._ended_before(claim.started_ns)
 
     def _ended_before(self, started_ns: int) -> bool:
-        """Whether this round's launch crashed earlier.
-
-        Its slot is then free, but is not meant for a new launch.
-        """
+        """Whether this round's launch ended before `started_ns`. A new launch must not take its slots."""
         alive, closed = self.header.creator.alive(), self.path / "closed"
         if alive and not files.exists(closed):
             return False
-        # By the file system's clock, since the hosts' clocks need not agree.
+        # Use the file system's clock, since the hosts' clocks need not agree.
         files.write(clock := self.path / "clock", b"")
         os.utime(clock)
         started_s = _modified_s(clock) - (time.time_ns() - started_ns) / 1e9
@@ -192,7 +187,7 @@ class RankSlot:
     round: Round
     claim: Claim
     size: int | None  # how many slots the round is to have
-    series: str | None  # of its run, if that is in one
+    series: str | None  # the series that its run belongs to
 
 
 def join_existing(run: RunFolder, claim: Claim) -> Round | None:
@@ -213,25 +208,29 @@ def join_run(run: RunFolder, claim: Claim) -> Round:
 def join_series(output: Path, name: str, claim: Claim) -> Round:
     """A round in one of the runs `name`, `name~2`, ... Each launch is a new run; a restart is not."""
     for _ in range(_MAX_TRIES):
-        places = series(_names(output), name)
-        seen = {run: _numbers(run) for run in (RunFolder(output / series_name(name, n)) for n in places)}
+        names = runs_in_series(_names(output), name)
+        seen = {run: _numbers(run) for run in (RunFolder(output / each) for each in names)}
         rounds = (each for run, numbers in seen.items() for each in _rounds(run, numbers))
         if not (found := _open_round(rounds, claim)):
-            run = _continued(seen, claim) or RunFolder(output / series_name(name, max(places, default=0) + 1))
+            run = _continued(seen, claim) or RunFolder(output / next_in_series(names, name))
             found = _create(run, seen.get(run, []), claim)
         if found and found._take(claim):
             return found
     raise OSError(errno.EBUSY, "no place in a run could be had", str(output / name))
 
 
-def series_name(name: str, place: int) -> str:
-    return name if place == 1 else f"{name}~{place}"
+def runs_in_series(names: list[str], series: str) -> list[str]:
+    """The latest of `names` that belong to `series`, newest first."""
+    found = filter(re.compile(re.escape(series) + r"(~([2-9]|[1-9][0-9]+))?").fullmatch, names)
+    return sorted(found, key=lambda name: _place(name, series), reverse=True)[:_MAX_LOOKED_BACK]
 
 
-def series(names: list[str], name: str) -> list[int]:
-    """The last places that `names` have in the series of `name`, newest first."""
-    matches = map(re.compile(re.escape(name) + r"(?:~([2-9]|[1-9][0-9]+))?").fullmatch, names)
-    return sorted((int(match[1] or 1) for match in matches if match), reverse=True)[:_MAX_LOOKED_BACK]
+def next_in_series(newest_first: list[str], series: str) -> str:
+    return f"{series}~{_place(newest_first[0], series) + 1}" if newest_first else series
+
+
+def _place(name: str, series: str) -> int:
+    return 1 if name == series else int(name.rpartition("~")[2])
 
 
 def _continued(seen: dict[RunFolder, list[int]], claim: Claim) -> RunFolder | None:
@@ -257,10 +256,7 @@ def _rounds(run: RunFolder, numbers: list[int]) -> Iterator[Round]:
 
 
 def _open_round(newest_first: Iterator[Round], claim: Claim) -> Round | None:
-    """The oldest round that `claim` can join.
-
-    Newer ones may be those of a peer that has begun its next script.
-    """
+    """The oldest round that `claim` can join. Newer ones may belong to a peer's next script."""
     found = None
     for each in newest_first:
         if each.header.key == claim.key:
@@ -289,8 +285,8 @@ def _create(run: RunFolder, numbers: list[int], claim: Claim) -> Round | None:
     except OSError:
         with contextlib.suppress(OSError):
             os.unlink(scratch / "round.json")
-        _remove(scratch / "seats")
-        _remove(scratch)
+        files.remove_if_empty(scratch / "seats")
+        files.remove_if_empty(scratch)
         if files.exists(path):
             return None
         raise
@@ -317,11 +313,3 @@ def _names(folder: Path) -> list[str]:
         return os.listdir(folder)
     except FileNotFoundError:
         return []
-
-
-def _remove(folder: Path) -> bool:
-    try:
-        os.rmdir(folder)
-    except OSError:
-        return False
-    return True

@@ -25,7 +25,7 @@ _MAX_REQUEST_BYTES = 4096
 
 
 class Request(Struct, kw_only=True):
-    """For a window. It names steps rather than a time, because ranks agree on those."""
+    """A request for a window. It names steps rather than a time, because ranks agree on those."""
 
     first_step: Annotated[int, Meta(ge=0, le=2**53)]
     steps: Annotated[int, Meta(ge=1, le=MAX_STEPS)]
@@ -34,7 +34,7 @@ class Request(Struct, kw_only=True):
 
 class Answer(Struct, kw_only=True):
     window: str | None = None
-    refusal: str | None = None  # neither: the `ranks` option leaves this process out
+    refusal: str | None = None  # both are None if the `ranks` option leaves this process out
     first_step: int = 0
 
 
@@ -57,7 +57,7 @@ def request_names(run: RunFolder) -> set[str]:
 
 
 def read_request(run: RunFolder, name: str) -> Request | None:
-    """None for anything else that lies there, which must not cost the job its recording."""
+    """None if the file is not a valid request. A stray file must not end the job's recording."""
     path = run.path / _REQUESTS / name
     try:
         status = os.stat(path)

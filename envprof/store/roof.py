@@ -8,7 +8,7 @@ SNAPSHOT = "cpu-roof"
 
 
 class CpuRoof(Struct, kw_only=True):
-    """Of one thread."""
+    """The peak rates of one thread."""
 
     flops_per_s: float  # in float32 products
     bytes_per_s: float

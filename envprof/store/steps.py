@@ -107,9 +107,8 @@ def read_after(path: Path, numbering: int, index: int) -> Rows:
     most_rows = _FIRST_TRY_ROWS
     while True:
         rows = read_last(path, most_rows)
-        is_new = np.where(
-            rows["numbering"] == numbering, rows["index"] > index, rows["numbering"] > numbering
-        )
+        numberings = rows["numbering"]
+        is_new = np.where(numberings == numbering, rows["index"] > index, numberings > numbering)
         if not is_new.all() or most_rows > MAX_ROWS:
             return rows.compress(is_new)
         most_rows *= 8
@@ -149,12 +148,9 @@ def _parse(content: bytes) -> tuple[Rows, bool, bool]:
 
 
 def _is_possible(rows: Rows) -> NDArray[np.bool_]:
-    possible: NDArray[np.bool_] = (rows["count"] > 0) & (
-        rows["count"] <= rows["last_index"] - rows["index"] + 1
-    )
-    possible &= (
-        (rows["index"] >= 0) & (rows["numbering"] < _MAX_NUMBERING) & (rows["last_index"] < _MAX_STEPS)
-    )
+    count, first, last = rows["count"], rows["index"], rows["last_index"]
+    possible: NDArray[np.bool_] = (count > 0) & (count <= last - first + 1)
+    possible &= (first >= 0) & (last < _MAX_STEPS) & (rows["numbering"] < _MAX_NUMBERING)
     values = rows.view("<i8").reshape(len(rows), len(_COLUMNS))
     possible &= ((values >= _LEAST_VALUES) & (values < _MAX_VALUE)).all(axis=1)
     return possible

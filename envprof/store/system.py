@@ -1,4 +1,4 @@
-"""This process and machine. envprof's threads can ask without calling what a job may have patched."""
+"""Facts about this process and machine, read without the calls that a job may have patched."""
 
 from __future__ import annotations
 
@@ -19,10 +19,7 @@ def host_name() -> str:
 
 
 def created_s() -> float:
-    """The creation time tells this process from a later one with its id.
-
-    Call it on the job's thread first.
-    """
+    """The creation time, which tells a reused PID apart. Call this on the job's thread first."""
     if (pid := os.getpid()) not in _created_s:
         _created_s[pid] = psutil.Process(pid).create_time()
     return _created_s[pid]
