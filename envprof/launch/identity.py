@@ -24,11 +24,13 @@ _PYTHON = platform.python_version()
 
 
 class Lineage(msgspec.Struct, kw_only=True):
-    """What a process tells its descendants through PROF_RUN_CONFIG, beyond its run."""
+    """What a process tells its descendants through PROF_RUN_CONFIG, besides the name of its run."""
 
     script: str
     family: str
-    marks: list[str]  # the launchers' variables here; a descendant that merely inherits them is no rank
+    marks: list[
+        str
+    ]  # digests of the launchers' variables; a descendant that only inherits them is not a rank
     attempt: int
     has_attempt: bool
     named: bool
@@ -44,11 +46,11 @@ class Identity:
     placement: records.Placement  # changed in place, so that a copy that waits to be logged is never stale
     family: str  # the key of the process that began the run, and of the children that joined it
     url: str | None = field(default=None, repr=False)
-    named: bool = False  # `run_id` is the user's
+    named: bool = False  # the user gave `run_id`
     seeks_group: bool = False  # no launcher named its peers, but `init_process_group` may yet
-    stays: bool = False  # in its run, wherever those peers are
+    stays: bool = False  # it keeps its run, even if those peers are in another
     with_parent: bool = False  # it is in its parent's run
-    parent_reports: bool = False  # and the parent should outlive it
+    parent_reports: bool = False  # the parent should outlive it and write the report
     # The id and creation time of the ancestor that writes the report.
     reporter: tuple[int, float] | None = None
     has_attempt: bool = False
@@ -71,7 +73,7 @@ class Identity:
         return self.run.path.name
 
     def entry(self) -> Entry:
-        """Its part of PROF_RUN_CONFIG."""
+        """This process's part of PROF_RUN_CONFIG."""
         lineage = Lineage(
             script=script_name(),
             family=self.family,
@@ -107,12 +109,8 @@ class Identity:
         self.placement.rank, self.placement.world_size = found
         return self.placement
 
-    def _group_claim(self, group: launchers.Launch, rank: int) -> rendezvous.Claim:
-        key = launchers.digest(group.key, None if self.named else script_name())
-        return rendezvous.Claim(key, str(rank), self.started_ns, follows=self.family)
-
     def take_slot(self, claim: rendezvous.Claim, size: int | None, series: str | None) -> None:
-        """In a run of `series`, or else in the present one."""
+        """Joins a round in a run of `series`. Without a series, it joins one in the present run."""
         output = self.run.path.parent
         joined = (
             rendezvous.join_series(output, series, claim) if series else rendezvous.join_run(self.run, claim)
@@ -120,10 +118,7 @@ class Identity:
         self._settle(joined, claim, size, series)
 
     def tend(self, folder: ProcessFolder | None) -> ProcessFolder | None:
-        """Called by the writing thread before each flush.
-
-        Returns the process's folder, which may have moved.
-        """
+        """The writing thread calls this before each flush. Returns the folder, which may have moved."""
         if self.slot and time.monotonic() >= self._next_beat_s:
             self._next_beat_s = time.monotonic() + rendezvous.BEAT_INTERVAL_S
             self.slot.round.beat()
@@ -141,7 +136,8 @@ class Identity:
 
     def make_folder(self, options: Options) -> ProcessFolder:
         self._take_attempt()
-        folder = self.run.add_process(self._folder_name())
+        prefix = "" if self.placement.rank is None else f"rank{self.placement.rank}-"
+        folder = self.run.add_process(f"{prefix}{file_safe(system.host_name())}-{os.getpid()}")
         start = records.Start(
             run_id=self.run_id,
             parent_run_id=self.parent_run_id,
@@ -170,13 +166,13 @@ class Identity:
         """Only a run that the user named can have had earlier launches."""
         if self.named and not self.has_attempt:
             claim = rendezvous.Claim(self.family, None, self.started_ns)
-            self.placement.attempt, self.has_attempt = (
-                rendezvous.join_run(self.run, claim).header.attempt,
-                True,
-            )
+            self.placement.attempt = rendezvous.join_run(self.run, claim).header.attempt
+            self.has_attempt = True
 
     def join_group(self, group: launchers.Launch, rank: int) -> None:
-        claim, before = self._group_claim(group, rank), self.run
+        key = launchers.digest(group.key, None if self.named else script_name())
+        claim = rendezvous.Claim(key, str(rank), self.started_ns, follows=self.family)
+        before = self.run
         if self.slot:
             self.slot.round.leave()
         if self.with_parent:
@@ -196,20 +192,13 @@ class Identity:
     def _settle(
         self, joined: rendezvous.Round, claim: rendezvous.Claim, size: int | None, series: str | None
     ) -> None:
-        self.run, self.slot, self.has_attempt = (
-            joined.run,
-            rendezvous.RankSlot(joined, claim, size, series),
-            True,
-        )
+        self.run, self.has_attempt = joined.run, True
+        self.slot = rendezvous.RankSlot(joined, claim, size, series)
         self.placement.attempt, self.placement.launch = joined.header.attempt, claim.key
         self.placement.run_id = self.run_id
 
-    def _folder_name(self) -> str:
-        prefix = "" if self.placement.rank is None else f"rank{self.placement.rank}-"
-        return f"{prefix}{file_safe(system.host_name())}-{os.getpid()}"
-
     def _list_run(self) -> None:
-        """One rank on each disk does it for all."""
+        """Adds the run to `envprof list`. One rank on each disk is enough."""
         if self._index and (self.slot is None or self.slot.round.created or not self.placement.rank):
             with contextlib.suppress(OSError):  # the home folder may be read-only
                 index.add(self.run.path, self.run_id, script_name(), self.started_ns // 1000, self._index)

@@ -17,14 +17,14 @@ from envprof.originals import os, time
 from envprof.store import records, rendezvous, system
 from envprof.store.folder import RunFolder
 
-# child: of multiprocessing. block: `envprof.profile()`.
+# A "child" was started by multiprocessing. A "block" is an `envprof.profile()`.
 Role = Literal["main", "child", "ray", "block"]
 
 
 def identify(
     options: Options, ancestors: list[Entry], started_ns: int, role: Role
 ) -> tuple[Identity, list[Message]]:
-    """`ancestors` are the profiled ones, nearest first."""
+    """`ancestors` holds the entries of the profiled ancestors, nearest first."""
     parent = next((entry for entry in ancestors if entry.get("run_id")), {})
     lineage = _lineage(parent)
     # A Ray worker has the variables of whatever started its node.
@@ -84,12 +84,12 @@ def _join_launch(who: Identity, launch: Launch, starter: Entry, role: Role) -> N
     agent_started_us = None if starter.get("run_id") else starter.get("start_time")
     who.seeks_group, who.may_restart = False, launch.may_restart
     if who.named:
-        who.take_slot(claim, launch.world_size, series=None)
+        series = None
     elif launch.alone and launch.agent and agent_started_us:
-        name = _dated_name(agent_started_us * 1000, "", launch.agent.token[:6])
-        who.take_slot(claim, launch.world_size, series=name)
+        series = _dated_name(agent_started_us * 1000, "", launch.agent.token[:6])
     else:
-        who.take_slot(claim, launch.world_size, series=series_name(launch.label))
+        series = series_name(launch.label)
+    who.take_slot(claim, launch.world_size, series)
 
 
 def _join_first_rank(who: Identity, peer: Launch, parent: Entry, lineage: Lineage) -> None:

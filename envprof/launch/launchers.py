@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import ipaddress
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from envprof.originals import os
@@ -29,14 +29,11 @@ class Launch:
     agent: Agent | None = None
     restarts: int = 0
     may_restart: bool = False
-    alone: bool = False  # all on one node; for torchrun, also under an id that the user did not choose
+    alone: bool = False  # all ranks are on one node, and the user gave torchrun no run id
 
 
 def detect(environ: Environ, inherited: Collection[str] = ()) -> Launch | None:
-    """Goes by the innermost launcher.
-
-    `inherited` are variables that belong to an ancestor, which was the rank.
-    """
+    """The innermost launch. Those marked in `inherited` are skipped, because an ancestor was their rank."""
     found = [launch for launch in _launches(environ) if _mark(launch) not in inherited]
     if not found:
         return None
@@ -80,7 +77,8 @@ def started_by_rank(environ: Environ) -> Launch | None:
 
 
 def _launches(environ: Environ) -> list[Launch]:
-    found = (read(environ) for read in _INNERMAX_FIRST)
+    """Innermost launcher first."""
+    found = (read(environ) for read in (_torchrun, _plain, _open_mpi, _pmi, _slurm, _kubernetes))
     return [each for each in found if each and (each.rank or 0) < (each.world_size or _MAX_RANKS)]
 
 
@@ -138,8 +136,7 @@ def _open_mpi(environ: Environ) -> Launch | None:
     rank, size = _number(environ, "OMPI_COMM_WORLD_RANK"), _number(environ, "OMPI_COMM_WORLD_SIZE")
     if rank is None or size is None:
         return None
-    # Before version 5, only 16 bits of the job id differ between jobs, so the transports' random key is
-    # added.
+    # Before version 5, job ids differ in only 16 bits, so the transports' random key is added.
     names = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
     key = digest(*map(environ.get, names), size)
     return Launch(rank, size, key, f"mpi-{key[:6]}", unique=names[2] in environ)
@@ -153,7 +150,7 @@ def _pmi(environ: Environ) -> Launch | None:
     step = _slurm(environ)
     if step and step.rank == rank and size in (None, step.world_size) and "MPI_LOCALNRANKS" not in environ:
         return step  # srun --mpi
-    # Hydra gives its ranks no id, so the batch job's has to do.
+    # Hydra gives its ranks no id, so the batch job's id is used.
     names = ("PMIX_NAMESPACE", "PMI_JOBID", "PALS_APID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
     # One node's ranks are children of one proxy.
     proxy = (system.host_name(), os.getppid()) if _number(environ, "MPI_LOCALNRANKS") == (size or -1) else 0
@@ -183,13 +180,3 @@ def _kubernetes(environ: Environ) -> Launch | None:
     if not job or index != str(rank):
         return Launch(rank, size)
     return Launch(rank, size, digest(job, environ.get("KUBERNETES_SERVICE_HOST"), size), job)
-
-
-_INNERMAX_FIRST: tuple[Callable[[Environ], Launch | None], ...] = (
-    _torchrun,
-    _plain,
-    _open_mpi,
-    _pmi,
-    _slurm,
-    _kubernetes,
-)

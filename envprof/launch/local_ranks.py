@@ -13,20 +13,20 @@ _RANK_FOLDER = re.compile(r"rank([0-9]+)-(.*)-[0-9.]+")
 
 
 def from_variables(environ: Mapping[str, str]) -> int | None:
-    """Goes by the innermost launcher, because a scheduler's task may have started more ranks."""
+    """Asks the innermost launcher, because a scheduler's task may have started more ranks."""
     numbers = (*(_number(environ.get(name, "")) for name in (*_UNBOUND, *_MPI)), _from_slurm(environ))
     return next((number for number in numbers if number), None)
 
 
 def from_folders(names: Iterable[str], own_name: str) -> int:
-    """The ranks whose folders in the run name the same host as this process's."""
+    """Counts the ranks whose folder names have the same host as `own_name`."""
     own = _RANK_FOLDER.fullmatch(own_name)
     found = filter(None, map(_RANK_FOLDER.fullmatch, names))
     return len({own[1], *(each[1] for each in found if each[2] == own[2])}) if own else 1
 
 
 def sharing_cores(local_ranks: int, environ: Mapping[str, str], own_cores: int, all_cores: int) -> int:
-    """How many of them use the cores that this process may use."""
+    """How many of the local ranks use the cores that this process may use."""
     may_be_bound = any(name in environ for name in (*_MPI, "SLURM_STEP_TASKS_PER_NODE"))
     if not may_be_bound or any(name in environ for name in _UNBOUND):
         return local_ranks

@@ -49,7 +49,7 @@ def _writable(typed: str) -> Path:
 
 
 def _driver_problem(protocols: str) -> str | None:
-    """Found out without importing the driver, which only the uploading process needs."""
+    """Checks without importing the driver, which only the uploading process needs."""
     from fsspec.registry import known_implementations
 
     for protocol in protocols.split("::"):

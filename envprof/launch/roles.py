@@ -40,14 +40,14 @@ def is_still_starting() -> bool:
 
 
 def watch_child_outcome() -> Callable[[], bool]:
-    """Called inside a multiprocessing child. The result tells its finalizers whether it raised."""
+    """Called inside a multiprocessing child. Returns a function that tells whether the child raised."""
     frame: FrameType | None = sys._current_frames().get(main_thread_id())
     while frame and frame.f_code is not BaseProcess._bootstrap.__code__:  # type: ignore[attr-defined]
         frame = frame.f_back
 
     def raised() -> bool:
-        # COMPAT: since Python 3.12.4 finalizers run after the exception was printed, for which alone
-        # multiprocessing imports `traceback`.
+        # COMPAT: since Python 3.12.4, finalizers run after the exception was printed. multiprocessing
+        # imports `traceback` only to print it, so that local name shows that there was one.
         printed = frame is not None and "traceback" in frame.f_locals
         return printed or not isinstance(sys.exc_info()[1], SystemExit | None)
 

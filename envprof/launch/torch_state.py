@@ -1,4 +1,4 @@
-"""What the job's torch knows of this process. It asks no peer."""
+"""What the job's torch knows about this process. Nothing here talks to other ranks."""
 
 from __future__ import annotations
 
