@@ -111,7 +111,7 @@ class _Job:
         return children.LateStart()
 
     def _count_missed_call(self, late_start: children.LateStart) -> None:
-        """The call that has returned unrecorded is step 0."""
+        """Counts the model call that returned before the recording started as step 0."""
         thread, model = phases.current.thread, late_start.missed_model and late_start.missed_model()
         if self._recording and model is not None and thread.phase == phases.OTHER:
             lifecycle.count_model_call(self._recording, model)
@@ -149,14 +149,14 @@ class _Job:
         recording.starting_ns = time.perf_counter_ns() - since_ns - recording.saving_ns
 
     def _after_task(self) -> None:
-        """Saves the steps of a Ray task that held a loop. One that is a single step must stay cheap."""
+        """Saves after a Ray task that ran several steps. A task of one step is skipped, to keep it cheap."""
         if (recording := self._recording) and not recording.failed:
             before, self._step_after_task = self._step_after_task, recording.rows.step or 0
             if self._step_after_task > before + 1:
                 recording.writer.submit(lambda folder: None, _SAVE_WAIT_S)
 
     def _exit_at_once(self) -> None:
-        """Before `os._exit`, which a job may call because it is stuck. So only a daemon makes a report."""
+        """Runs before `os._exit`. The job may be stuck, so it only flushes. A daemon makes its report."""
         if (recording := self._recording) and not recording.failed and recording.writer.active:
             if recording.identity.is_orphan():
                 self._finish("finished")
@@ -182,7 +182,7 @@ class _Job:
             late_start.child_ended(trained=phases.current.thread.totals_ns[phases.BACKWARD] > 0)
         if recording is None:
             return
-        # An upload can take a minute, so there the first Ctrl-C counts.
+        # Signals wait for the save, except with an upload: that can take a minute, so Ctrl-C must stop it.
         with contextlib.nullcontext() if recording.identity.url else signals.held_back():
             since_ns = time.perf_counter_ns()
             own_ns = recording.starting_ns + recording.saving_ns
@@ -217,7 +217,7 @@ def _checksum(message: Message) -> int:
 
 
 def _announce(messages: list[Message], ancestors: list[runconfig.Entry], *, leads: bool) -> None:
-    """Not what an ancestor has said, and only on the first rank: the others' messages are in the report."""
+    """The first rank prints what no ancestor has printed. The other ranks' messages are in the report."""
     stops = bool(messages) and options.strict(os.environ)
     said = [each for entry in ancestors if isinstance(entry.get("said"), list) for each in entry["said"]]
     for message in messages:

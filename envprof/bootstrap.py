@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 started_ns = time.time_ns()
 exit_hooks: list[Callable[[], None]] = []
-_armed = False
-# `envprof tune` sets this for the runs that it starts. Nothing else leads to its fixes.
+_armed = False  # waiting for torch, or the app has started
+# `envprof tune` sets this for the runs that it starts. Its fixes are applied only in those runs.
 _trial_folder = os.environ.get("ENVPROF_TRIAL")
 
 
@@ -84,11 +84,6 @@ def disarm() -> None:
     if _watcher in sys.meta_path:
         sys.meta_path.remove(_watcher)
         _armed = False
-
-
-def armed() -> bool:
-    """Whether the bootstrap is waiting for torch or has started the app."""
-    return _armed
 
 
 def _start() -> None:

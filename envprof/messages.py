@@ -16,6 +16,9 @@ class Message:
     id: str
     text: str
 
+    def line(self) -> str:
+        return f"envprof: {printable(self.text)} [{self.id}]\n"
+
 
 class InputError(ValueError):
     """Input that envprof cannot use. The text is one line that names the cause; commands exit with 2."""
@@ -62,7 +65,7 @@ def storable(text: str) -> str:
 
 
 def warn(message: Message) -> None:
-    write_stderr(f"envprof: {printable(message.text)} [{message.id}]\n")
+    write_stderr(message.line())
 
 
 def write_stderr(text: str) -> None:

@@ -6,7 +6,7 @@ import re
 import urllib.parse
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.:_-]+)://(.*)", re.DOTALL)
-# In these, what stands before the @ is a container's name.
+# In these protocols, the part before the @ names a container and not a user.
 _AZURE = ("abfs", "abfss", "az", "wasb", "wasbs")
 
 

@@ -1,4 +1,4 @@
-"""`step`, `region` and `mark`. Nothing here imports torch or the capture: both are used if they are loaded.
+"""`step`, `region` and `mark`. They use torch and the capture only if those are already loaded.
 
 While dynamo traces these functions they read no state of envprof's, so that starting or stopping a
 recording fails no guard.
@@ -36,7 +36,7 @@ compiled_code = _CompiledCode()
 def _capture() -> Any:
     """The capture's `dispatch` module if anything records, or waits to, and dynamo is not tracing."""
     try:
-        # `traced`, written out: a call would be a tenth of what a region costs.
+        # This is `traced`, inlined, because a call would add a tenth to the cost of a region.
         if (compiler := sys.modules.get("torch.compiler")) is None or compiler.is_dynamo_compiling():
             return None
         dispatch = sys.modules.get(_DISPATCH)

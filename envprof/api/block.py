@@ -42,7 +42,7 @@ class Profile:
     def __init__(self, on_result: Callable[[Result], object] | None, options: dict[str, Any]) -> None:
         if on_result is not None and not callable(on_result):
             raise InputError(f"on_result must be callable, not {type(on_result).__name__}")
-        # Before the capture: with PROF_OPTIONS set, importing torch imports it too, and needs it whole.
+        # Import torch first. With PROF_OPTIONS set it imports the capture, which must not be half imported.
         importlib.import_module("torch")
         with Isolated():
             from envprof.api import session
@@ -88,10 +88,8 @@ class Profile:
             try:
                 self._on_result(self.summary)
             except Exception as failure:
-                text = (
-                    f"on_result raised {type(failure).__name__}: {failure}. The results are in {self.path}."
-                )
-                tell(Message("callback-failed", text))
+                problem = f"on_result raised {type(failure).__name__}: {failure}"
+                tell(Message("callback-failed", f"{problem}. The results are in {self.path}."))
 
 
 def _with_our_actions(schedule: Callable[[int], Any]) -> Callable[[int], Action]:

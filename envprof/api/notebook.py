@@ -69,7 +69,7 @@ def _block(line: str) -> tuple[Profile, bool]:
 
 
 def _cell_number(shell: Any) -> int:
-    """That of the running cell. Some versions of IPython have counted on by now."""
+    """The running cell's number. Some versions of IPython have already advanced `execution_count`."""
     for frame, _ in traceback.walk_stack(None):
         if number := re.search(r"\d+", _cell_name(shell, frame.f_code.co_filename) or ""):
             return int(number[0])

@@ -18,7 +18,7 @@ from envprof.capture.runtime import user_code
 from envprof.finish.ending import Ending
 from envprof.isolation import Isolated
 from envprof.launch import joining
-from envprof.messages import Message, free_threaded, internal_error, printable
+from envprof.messages import Message, free_threaded, internal_error
 from envprof.options import Options, from_keywords
 from envprof.originals import time
 from envprof.reader.run import read_summary
@@ -37,11 +37,11 @@ def checked_options(values: dict[str, Any]) -> Options:
 
 
 def tell(message: Message) -> None:
-    _show(f"envprof: {printable(message.text)} [{message.id}]\n")
+    _show(message.line())
 
 
 def _show(text: str) -> None:
-    """On `sys.stderr`, which in a notebook is the cell. The process's own is a terminal."""
+    """Writes to `sys.stderr` and not to the process's own stderr, so that a notebook shows it in the cell."""
     with contextlib.suppress(AttributeError, OSError, ValueError):
         sys.stderr.write(text)
         sys.stderr.flush()
@@ -56,12 +56,12 @@ class Session:
             return
         if refusal := free_threaded():
             tell(refusal)
-        else:
-            try:
-                with lifecycle.own_time(), Isolated():
-                    self._start(options, schedule)
-            except Exception as error:
-                tell(internal_error(error))
+            return
+        try:
+            with lifecycle.own_time(), Isolated():
+                self._start(options, schedule)
+        except Exception as error:
+            tell(internal_error(error))
 
     @unseen
     def _start(self, options: Options, schedule: Callable[[int], Action] | None) -> None:

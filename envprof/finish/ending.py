@@ -27,7 +27,7 @@ class Ending:
         self._quiet, self._said = quiet, said
         self._place: Place | None = None
         self._disk: str | None = None
-        self._uploads = who.url is not None
+        self._url = who.url  # None if the run stays local, as it does after a failed upload
 
     def end(self, folder: ProcessFolder | None, *, crashed: bool) -> None:
         """`folder` is None if this process recorded nothing."""
@@ -69,10 +69,7 @@ class Ending:
         self._upload([folder] if folder else [], ended=1)
 
     def _end_last(self, slot: RankSlot, slots: list[str]) -> None:
-        """Ends the last rank on this disk so far.
-
-        Other ranks may be on other disks, or may not have started.
-        """
+        """Runs in the last rank to leave on this disk. Others may be on other disks, or not started yet."""
         size, grouped = self._size(), self._who.grouped
         whole = len(slots) >= size if size else False
         if not self._run.exists():
@@ -83,13 +80,13 @@ class Ending:
             leads = "0" in slots
             prints = whole or (leads and (grouped or not size))
             self._report(ranks=len(slots), whole=whole or grouped, prints=prints)
-            if leads and not prints and not self._uploads and not self._quiet and slot.round.first("partial"):
+            if leads and not prints and not self._url and not self._quiet and slot.round.first("partial"):
                 unseen = units.spans([rank for rank in range(size or 0) if str(rank) not in set(slots)])
                 page = _short(self._run.report("html"))
                 warn(Message("ranks-unseen", f"no sign yet of ranks {unseen}; the others' report is {page}."))
 
     def _report(self, *, ranks: int, whole: bool, prints: bool) -> None:
-        """`whole`: no other process will come to this disk."""
+        """`whole` means that no other process will write to this disk."""
         slot = self._who.slot
         # A job prints once: not for an attempt that will be restarted, nor from each node's parent.
         restarts = slot and self._who.may_restart and slot.round.happened("crashed")
@@ -111,12 +108,12 @@ class Ending:
         return who.slot.size or (who.placement.world_size if who.grouped else None)
 
     def _pending(self) -> list[ProcessFolder]:
-        return [each for each in self._run.processes() if not each.uploaded.exists()] if self._uploads else []
+        return [each for each in self._run.processes() if not each.uploaded.exists()] if self._url else []
 
     def _upload(self, folders: list[ProcessFolder], ended: int = 0) -> upload.Reply | None:
         """None if the run stays local."""
-        who, slot = self._who, self._who.slot
-        if not self._uploads or who.url is None:
+        who, slot, url = self._who, self._who.slot, self._url
+        if url is None:
             return None
         sender = Sender(
             run_id=who.run_id,
@@ -130,7 +127,7 @@ class Ending:
             sender.series, sender.size = slot.series, self._size()
             sender.disk = self._disk or digest(repr(slot.round.header.creator))
         request = upload.Request(
-            url=who.url,
+            url=url,
             run_path=os.fsencode(self._run.path),
             processes=[folder.name for folder in folders],
             sender=sender,
@@ -143,13 +140,13 @@ class Ending:
         if reply.error is None:
             self._place = reply.place
             return reply
-        self._uploads = False
+        self._url = None
         if slot is None or slot.round.first("upload-failed"):
-            warn(upload.failure(who.url, self._run, reply.error))
+            warn(upload.failure(url, self._run, reply.error))
         return None
 
     def _remove_staged(self) -> None:
-        """Unless another launch is using the run."""
+        """Removes the local copy, unless some of it is not uploaded or another launch is using it."""
         if not self._pending() and (self._who.slot is None or self._who.slot.round.is_newest()):
             shutil.rmtree(self._run.path, ignore_errors=True)
 

@@ -31,7 +31,7 @@ def save_process(folder: ProcessFolder) -> None:
 
 
 def save_cpu_roof(folder: ProcessFolder, log: Log) -> None:
-    """Only traced steps on the CPU have a use for it."""
+    """Saves the CPU's peak rates, which only steps traced on the CPU need."""
     machine = damage.read_snapshot(folder, snapshots.MACHINE, snapshots.Machine, [])
     if machine and machine.device == "cpu" and any(folder.path.glob(f"*/{traced.TRACE_FILE}")):
         name = str(log.start.hardware.get("cpu") or log.start.host)
@@ -54,8 +54,10 @@ def _save_reports(run: RunFolder, summary: Summary) -> None:
 
 
 def complete(paths: Sequence[Path], summary: Summary) -> None:
-    """Leaves `summary`, which `load_summary(paths)` gave, in a run that ended without an up-to-date one."""
-    run = (find_run(paths[0]) if len(paths) == 1 else None) if paths else newest_run()
+    """Saves `summary`, from `load_summary(paths)`, if its run has ended without up-to-date reports."""
+    if len(paths) > 1:
+        return
+    run = find_run(paths[0]) if paths else newest_run()
     if run is None or any(process.status == "running" for process in summary.processes):
         return
     with contextlib.suppress(OSError):

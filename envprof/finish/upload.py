@@ -1,7 +1,7 @@
 """Hands a staged run to the uploader, which is a process of its own.
 
-So the job never imports a storage driver, which would need threads when the interpreter is already shutting
-down, and the wait has a bound whatever the driver does.
+A storage driver needs threads, which the job cannot start while its interpreter shuts down. A separate
+process also lets the job limit the wait, whatever the driver does.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def send(request: Request) -> Reply:
     environ = {name: value for name, value in os.environ.items() if not name.startswith("PROF_")}
     search_path = [*map(str, sys.path[1:]), str(Path(__file__).parents[2])]
     try:
-        # Through a pipe: anybody on the machine can read a command line.
+        # The request goes through a pipe, because anybody on the machine can read a command line.
         done = subprocess.run(
             [sys.executable, "-c", _START, *search_path],
             input=msgspec.msgpack.encode(request),
@@ -57,7 +57,6 @@ def send(request: Request) -> Reply:
             stderr=subprocess.DEVNULL,
             env=environ,
             timeout=wait_s,
-            check=False,
         )
         return msgspec.json.decode(done.stdout.strip().rpartition(b"\n")[2], type=Reply)
     except subprocess.TimeoutExpired:

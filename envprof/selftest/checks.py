@@ -134,10 +134,10 @@ def _phases(folder: ProcessFolder, device: str, seen: _Seen) -> Check:
         return Check("note", "phases", "not checked: on npu they are timed on the host")
     rows = steps.read(folder.steps)
     numbering = rows["numbering"].max(initial=0)
-    times_ns = rows["forward_ns"][
-        (rows["numbering"] == numbering) & (rows["index"] < seen.heavy_steps)
-    ].tolist()
-    if device != "cpu":
+    if device == "cpu":
+        is_heavy = (rows["numbering"] == numbering) & (rows["index"] < seen.heavy_steps)
+        times_ns = rows["forward_ns"][is_heavy].tolist()
+    else:
         timed = folder.read_snapshot(snapshots.DEVICE_STEPS, list[snapshots.DeviceStep]) or []
         heavy = (step for step in timed if step.numbering == numbering and step.index < seen.heavy_steps)
         times_ns = [step.device_ns[snapshots.STEP_PHASES.index("forward")] for step in heavy]

@@ -58,7 +58,7 @@ class Venv:
 
     def is_armed(self, *flags, **variables):
         """Looks without importing envprof, which would arm it."""
-        program = "import sys; b = sys.modules.get('envprof.bootstrap'); print(bool(b and b.armed()))"
+        program = "import sys; b = sys.modules.get('envprof.bootstrap'); print(bool(b and b._armed))"
         done = self.python(*flags, "-c", program, **variables)
         assert done.stderr == ""
         return {"True\n": True, "False\n": False}[done.stdout]
