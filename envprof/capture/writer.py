@@ -10,7 +10,6 @@ import numpy as np
 
 from envprof.capture.context import Collector
 from envprof.capture.runtime.background import Background
-from envprof.capture.save_schedule import SaveSchedule
 from envprof.originals import threads, time
 from envprof.store import records, steps
 from envprof.store.folder import ProcessFolder, Write
@@ -18,9 +17,11 @@ from envprof.store.folder import ProcessFolder, Write
 FLUSH_INTERVAL_S = 1.0
 _HEARTBEAT_INTERVAL_S = 10.0
 _MAX_WAITING_ROWS = 1_000_000
-# All that the job ever waits for storage: this much, and this share of its time.
+# In all, the job waits for storage at most this long, plus this share of its running time.
 _PATIENCE_S = 0.5
 _PATIENCE_SHARE = 0.002
+_MAX_SAVE_GAP_S = 30.0
+_MAX_SAVE_SHARE = 0.0003  # of wall time; a file that is costly to save gets longer gaps still
 
 
 def check_backlog(waiting_rows: int) -> None:
@@ -36,12 +37,12 @@ class Writer:
         make_folder: Callable[[], ProcessFolder],
         take_rows: Callable[[], bytes],
         on_error: Callable[[Exception], None],
-        tend: Callable[[ProcessFolder | None], ProcessFolder | None] = lambda folder: folder,
+        tend: Callable[[ProcessFolder | None], ProcessFolder | None],
     ) -> None:
         self.folder: ProcessFolder | None = None
         self.active = False
         self.collectors: Sequence[Collector] = ()
-        self._schedules: dict[Collector, SaveSchedule] = collections.defaultdict(SaveSchedule)
+        self._schedules: dict[Collector, tuple[float, float]] = {}  # the times of its first and next save
         self.background = Background(self._work)
         self._make_folder = make_folder
         self._tend = tend
@@ -100,7 +101,7 @@ class Writer:
                 self._ended = False
                 return
             folder = self.folder = self.folder or self._make_folder()
-            # Steps first: whoever finds a window also finds its steps.
+            # Steps are written first, so that a reader who finds a window also finds its steps.
             jobs = [self._jobs.popleft() for _ in range(len(self._jobs))]
             data = self._take_rows()
             if data:
@@ -117,17 +118,19 @@ class Writer:
             self._ended = final
 
     def _save_if_due(self, folder: ProcessFolder, collector: Collector, final: bool) -> None:
-        def save() -> bool:
-            contents = {file: found for file, found in collector.contents().items() if found is not None}
-            for file, content in contents.items():
-                folder.write_snapshot(file, content)
-            return bool(contents)
-
+        """Unless the collector says when it has changed, it is saved whenever its age has doubled."""
         if collector.changed:
             collector.changed = False
-            save()
+            _save(folder, collector)
         elif collector.changed is None:
-            self._schedules[collector].run_if_due(save, final)
+            now_s = time.monotonic()
+            first_s, due_s = self._schedules.get(collector, (now_s, now_s))
+            if final or now_s >= due_s:
+                cpu_s = time.thread_time()
+                if _save(folder, collector):
+                    gap_s = min(now_s - first_s, _MAX_SAVE_GAP_S)
+                    affordable_gap_s = (time.thread_time() - cpu_s) / _MAX_SAVE_SHARE
+                    self._schedules[collector] = first_s, now_s + max(gap_s, affordable_gap_s)
 
     def _work(self) -> float | None:
         try:
@@ -135,3 +138,11 @@ class Writer:
         except Exception as error:
             self._on_error(error)
         return None if self._ended else FLUSH_INTERVAL_S
+
+
+def _save(folder: ProcessFolder, collector: Collector) -> bool:
+    """Returns whether the collector had anything to save."""
+    contents = {file: found for file, found in collector.contents().items() if found is not None}
+    for file, content in contents.items():
+        folder.write_snapshot(file, content)
+    return bool(contents)

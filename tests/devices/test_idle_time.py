@@ -48,7 +48,8 @@ def test_a_long_job_keeps_few_steps_which_stand_for_all(tmp_path):
     folder, kept = RunFolder(tmp_path).add_process("job"), DeviceSteps()
     for index in range(9000):
         kept.add(timed_step(index, idle_ms=10 * (index % 2)))
-    kept.flush(folder, log(9000), final=True)
+    kept.match(log(9000))
+    folder.write_snapshot(snapshots.DEVICE_STEPS, kept.contents()[snapshots.DEVICE_STEPS])
     saved = folder.read_snapshot(snapshots.DEVICE_STEPS, list[snapshots.DeviceStep])
     assert (len(saved) <= MAX_STEPS, sum(step.weight for step in saved)) == (True, 9000)
     mean_ms = np.average([step.idle_ns[0] / MS for step in saved], weights=[step.weight for step in saved])

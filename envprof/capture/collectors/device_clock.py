@@ -35,7 +35,7 @@ class _Edge(NamedTuple):
 
 
 class DeviceClock(Collector):
-    """Follows the thread that steps. Another that touched an event could spoil a graph capture."""
+    """Only the thread that steps touches events, because another could spoil a graph capture."""
 
     needs = Needs("slow_path", ALL_PHASES)
 
@@ -150,4 +150,7 @@ class DeviceClock(Collector):
         self._context.note(Message("device-clock-off", text))
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
-        self._finished.flush(folder, rows, final)
+        self._finished.match(rows)
+
+    def contents(self) -> dict[str, object]:
+        return self._finished.contents()

@@ -5,9 +5,7 @@ from __future__ import annotations
 import collections
 import random
 
-from envprof.capture.save_schedule import SaveSchedule
 from envprof.store import snapshots, steps
-from envprof.store.folder import ProcessFolder
 
 MAX_STEPS = 1024
 _MAX_UNMATCHED_STEPS = 10_000
@@ -41,13 +39,13 @@ class DeviceSteps:
         self._kept: list[snapshots.DeviceStep] = []
         self._totals: dict[tuple[int, int], snapshots.DevicePhases] = {}
         self._chance = random.Random(0)
-        self._schedule = SaveSchedule()
 
     def add(self, step: snapshots.DeviceStep) -> None:
         """On the job's thread. The rest runs on the writing thread."""
         self._finished.append(step)
 
-    def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
+    def match(self, rows: steps.Rows) -> None:
+        """Keeps the steps that both the device and the host have finished."""
         self._flags += rows[-_MAX_UNMATCHED_STEPS:][["numbering", "index", "flags"]].tolist()
         while self._finished and self._flags:
             step, (numbering, index, flags) = self._finished[0], self._flags[0]
@@ -55,13 +53,11 @@ class DeviceSteps:
                 step.flags = flags
                 self._keep(step)
             (self._flags if (numbering, index) < (step.numbering, step.index) else self._finished).popleft()
-        if self._kept:
-            self._schedule.run_if_due(lambda: self._save(folder), final)
 
-    def _save(self, folder: ProcessFolder) -> bool:
-        folder.write_snapshot(snapshots.DEVICE_STEPS, self._kept)
-        folder.write_snapshot(snapshots.DEVICE_PHASES, list(self._totals.values()))
-        return True
+    def contents(self) -> dict[str, object]:
+        if not self._kept:
+            return {}
+        return {snapshots.DEVICE_STEPS: self._kept, snapshots.DEVICE_PHASES: list(self._totals.values())}
 
     def _keep(self, step: snapshots.DeviceStep) -> None:
         blank = snapshots.DevicePhases(step.numbering, step.flags, 0, dict.fromkeys(snapshots.STEP_PHASES, 0))
@@ -74,7 +70,7 @@ class DeviceSteps:
         self._kept.append(step)
 
     def _thin(self) -> None:
-        """Leaves about half of the steps or fewer, which stand for stretches of like length."""
+        """Merges neighbours, so that at most about half of the steps remain, with similar weights."""
         max_weight = 4 * sum(step.weight for step in self._kept) / MAX_STEPS
         first, *later = self._kept
         self._kept = [first]
@@ -84,7 +80,7 @@ class DeviceSteps:
             self._kept.append(step)
 
     def _one_of(self, first: snapshots.DeviceStep, second: snapshots.DeviceStep) -> snapshots.DeviceStep:
-        """It stands for both. Always taking the first would miss what happens in every other step."""
+        """Picks one at random to stand for both. Always taking the first would miss every other step."""
         (chosen,) = self._chance.choices([first, second], [first.weight, second.weight])
         chosen.weight = first.weight + second.weight
         chosen.backlog_ns = max(first.backlog_ns, second.backlog_ns)
