@@ -1,6 +1,6 @@
 """Child processes: when one begins to record, and what it tells the process that forked it.
 
-A recording takes some 100 ms to start and save, which is more than many a pool's child lives for.
+A recording takes some 100 ms to start and save, which is longer than many pool workers live.
 """
 
 from __future__ import annotations
@@ -35,9 +35,9 @@ def unrecorded() -> int:
 
 
 class LateStart:
-    """A child records from its second model call, or once its first has lasted.
+    """A child starts to record at its second model call, or `BRIEF_NS` after its first hook.
 
-    After a few children that were recorded for nothing but a brief inference, all calls have to last.
+    After a few children were recorded for nothing but a brief inference, later ones always wait that long.
     Any sign of training starts the recording at once.
     """
 
@@ -50,7 +50,7 @@ class LateStart:
         return perf_counter_ns() - self._first_hook_ns < BRIEF_NS
 
     def is_due(self, phase: int | None, subject: object) -> bool:
-        """At a hook. `phase` is None for a hook that is no phase, such as `envprof.step()`."""
+        """Called at each hook. `phase` is None for a hook that is no phase, such as `envprof.step()`."""
         is_outermost = current.thread.phase == OTHER
         if _shared[_RECORDED_BRIEF] >= _MAX_RECORDED_BRIEF:
             may_wait = phase in (DATA, FORWARD)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 
 from envprof.capture import children, dispatch
@@ -31,7 +30,8 @@ def install_hooks() -> None:
     global _patches
     if _patches is None:
         _patches = install.install(dispatch.HOOKS)
-        _follow_forks()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=_before_fork, after_in_parent=_resume, after_in_child=_forget_parent)
 
 
 def start(options: Options, identity: Identity, schedule: Callable[[int], Action] | None = None) -> Recording:
@@ -93,12 +93,6 @@ def _apply(recording: Recording, action: dispatch.Action) -> None:
         thread.busy = was_busy
 
 
-@functools.cache
-def _follow_forks() -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_before_fork, after_in_parent=_resume, after_in_child=_forget_parent)
-
-
 @unseen
 def _before_fork() -> None:
     """A child forked inside a window would go on recording, and one of our threads might hold a lock."""
@@ -150,7 +144,7 @@ def _resume() -> None:
 
 @unseen
 def _forget_parent() -> None:
-    """The parent's recordings are the parent's to save."""
+    """A forked child drops the recordings that it inherited, because the parent saves them."""
 
     def drop(recording: Recording, _: ThreadClock) -> None:
         recording.failed = True  # keeps it silent

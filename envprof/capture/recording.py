@@ -92,14 +92,14 @@ class Recording:
         self.subscriptions.update(self.writer.collectors)
 
     def start(self) -> None:
-        if self.windows is None:  # without windows there is no telling whether it runs operators
+        if self.windows is None:  # without windows, we cannot tell whether the process runs operators
             self.writer.activate()
         self._begin_step(phases.current.thread)
         self.ticker.start()
         self.writer.background.start()
 
     def add_collector(self, collector: Collector) -> None:
-        """For a part that lives above the capture. It hears of events after all the others."""
+        """For a collector from outside `capture`. It hears of events after all the others."""
         self.writer.collectors = [*self.writer.collectors, collector]
         self.subscriptions.update(self.writer.collectors)
 
@@ -351,7 +351,7 @@ class Recording:
 
     @contextlib.contextmanager
     def own_time(self, thread: ThreadClock) -> Iterator[None]:
-        """envprof's time on a thread of the job's. The job's signal handlers wait until it ends."""
+        """Counts the block as envprof's time on the job's thread, and holds signal handlers back in it."""
         self.stop_fast_path()
         with signals.held_back():
             started_ns = time.perf_counter_ns()
@@ -361,7 +361,8 @@ class Recording:
             finally:
                 now_ns = time.perf_counter_ns()
                 thread.switch(previous, now_ns)
-                self.saving_ns += (now_ns - started_ns) * (previous != OWN)
+                if previous != OWN:
+                    self.saving_ns += now_ns - started_ns
 
     def _log_numbering(self, numbering: int, source: str) -> None:
         self.writer.log(records.Numbering(numbering=numbering, source=source))

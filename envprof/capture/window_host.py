@@ -16,7 +16,7 @@ from envprof.originals import main_thread_id, threads
 from envprof.store import records, traced
 from envprof.store.folder import ProcessFolder
 
-# Long enough for a healthy disk; slower storage finishes behind the job's back.
+# Long enough for a healthy disk; on slower storage the job goes on while the write finishes.
 _SAVE_WAIT_S = 0.25
 
 

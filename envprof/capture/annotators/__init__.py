@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from envprof.capture.backends.operators import always_records_shapes
 from envprof.capture.context import Collector, Context
 
 
@@ -30,7 +31,7 @@ def make_annotators(context: Context, traces: bool) -> Iterator[Collector]:
 
         yield LineRanges(context)
     # Last, so that it is the first to hear of a window's end, and the others can still add their events.
-    always = options.record_shapes or options.with_flops or options.profile_communication
+    always = always_records_shapes(options)
     if always or traces:
         from envprof.capture.annotators.symbolic import SymbolicShapes
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import gc
 from functools import partial
 
-from envprof.capture.annotators.own_ranges import OwnRanges
+from envprof.capture.annotators.own_ranges import PHASE_RANGES, OwnRanges
 from envprof.capture.compat import compiler
 from envprof.capture.context import ALL_PHASES, Collector, Context, Needs
 from envprof.capture.runtime import gc_callback
 from envprof.capture.runtime.memory import resident_bytes
-from envprof.capture.steps import phases
 from envprof.messages import Message
 from envprof.originals import time
 from envprof.store.records import WindowKind
@@ -28,7 +26,6 @@ class FrameworkEvents(Collector):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._ranges = OwnRanges(context.options)
-        self._phase_names = [own.range_name(_event(name, tracks.PHASES)) for name in phases.NAMES]
         self._reads_memory = context.options.profile_framework == "all"
         self._opened_ns: int | None = None
         self._pauses: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MAX_EVENTS)
@@ -37,7 +34,7 @@ class FrameworkEvents(Collector):
         self._on_collection = gc_callback.make(time.time_ns, partial(map, self._pauses.append))
 
     def entered(self, phase: int, subject: object) -> None:
-        self._ranges.push(self._phase_names[phase])
+        self._ranges.push(PHASE_RANGES[phase])
 
     def left(self, phase: int, subject: object, returned: bool) -> None:
         self._ranges.pop()
@@ -94,5 +91,4 @@ class FrameworkEvents(Collector):
 
     def close(self) -> None:
         self._opened_ns = None
-        with contextlib.suppress(ValueError):
-            gc.callbacks.remove(self._on_collection)
+        gc_callback.remove(self._on_collection)

@@ -87,17 +87,13 @@ class LineRanges(Collector, LineTracer):
             self._note_missing("tracing is not safe beside the job's other threads before Python 3.11")
             return
         self._traced = self._wanted_on
-        running = self._running_frames()
+        running = [frame for frame in interpreter.outwards(sys._getframe()) if self._follows_frame(frame)]
         for frame in reversed(running):
             self._begin_line(frame, self._line_for(frame))
         self.attach(running)
 
-    def _running_frames(self) -> list[FrameType]:
-        return [
-            frame
-            for frame in interpreter.outwards(sys._getframe())
-            if self._follows(frame.f_code.co_filename)
-        ]
+    def _follows_frame(self, frame: FrameType) -> bool:
+        return self._follows(frame.f_code.co_filename)
 
     def _stop(self) -> None:
         self._traced = None
@@ -111,7 +107,7 @@ class LineRanges(Collector, LineTracer):
     def _follows(self, filename: str) -> bool:
         if (known := self._is_users.get(filename)) is None:
             known = user_code.is_users(filename)
-            # Such as a dataclass's methods, unless it is the program that `python -c` was given.
+            # "<string>" is generated code, such as a dataclass's methods, except under `python -c`.
             known &= filename != "<string>" or sys.argv[:1] == ["-c"]
             self._is_users[filename] = known
         return known

@@ -27,7 +27,7 @@ class ModulePaths:
         self._tidy_at = 1024
 
     def find(self, module: object, caller_path: str | None = None) -> Place:
-        """A module that no known model holds is a model itself, or hangs below its caller."""
+        """A module that no known model holds gets a path below its caller, or else counts as a model."""
         place = self._places.get(id(module))
         if place is None or place.module() is not module:
             path = f"{caller_path}.<{class_name(module)}>" if caller_path else self._root_path(module)
@@ -53,6 +53,6 @@ class ModulePaths:
             if keep_known and known and known.module() is module:
                 continue
             compiled = objects.compiled_class(module) is not None
-            label = f"{own.MODULE_PREFIX}{path} ({'compiled ' * compiled}{class_name(module)})"
+            label = f"{own.MODULE_PREFIX}{path} ({'compiled ' if compiled else ''}{class_name(module)})"
             name = own.range_name(own.OwnEvent(own.PYTHON, label))
             self._places[id(module)] = Place(weakref.ref(module), path, name, compiled)

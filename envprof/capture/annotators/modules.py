@@ -42,7 +42,7 @@ class ModuleRanges(Collector):
     def module_entered(self, module: object) -> None:
         callers = self._callers.places
         caller = callers[-1] if callers else None
-        if caller and caller.compiled:  # only what a graph break leaves over is called: a misleading part
+        if caller and caller.compiled:  # calls are seen only at graph breaks, so their ranges would mislead
             callers.append(caller)
             self._ranges.push(None)
         else:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from envprof.capture.compat import ranges
+from envprof.capture.steps import phases
 from envprof.options import Options
 from envprof.originals import threads
-from envprof.tracefile.own import OwnEvent, range_name
+from envprof.tracefile import tracks
+from envprof.tracefile.own import FRAMEWORK, OwnEvent, range_name
+
+PHASE_RANGES = [range_name(OwnEvent(FRAMEWORK, name, tracks.PHASES)) for name in phases.NAMES]
 
 
 class _Calls(threads._local):
     def __init__(self) -> None:
-        self.names: list[str | None] = []
+        self.names: list[str | None] = []  # outermost first
 
 
 class OwnRanges:
@@ -22,14 +26,9 @@ class OwnRanges:
         self._owner: int | None = None
         self._handles: list[object] = []
 
-    @property
-    def names(self) -> list[str | None]:
-        """This thread's, outermost first."""
-        return self._calls.names
-
     def window_opened(self) -> None:
         self._owner = threads.get_ident()
-        self._handles = [name and self._open(name) for name in self.names]
+        self._handles = [name and self._open(name) for name in self._calls.names]
 
     def window_closing(self) -> None:
         self._owner = None
@@ -38,13 +37,13 @@ class OwnRanges:
 
     def push(self, name: str | None) -> None:
         """`name` comes from `range_name`. None stands for a call that gets no range."""
-        self.names.append(name)
+        self._calls.names.append(name)
         if self._owner == threads.get_ident():
             self._handles.append(name and self._open(name))
 
     def pop(self) -> None:
-        if self.names:
-            self.names.pop()
+        if self._calls.names:
+            self._calls.names.pop()
             if self._handles and self._owner == threads.get_ident():
                 self._close_last()
 

@@ -8,7 +8,7 @@ from envprof.capture.backends.timeline import Timeline
 from envprof.capture.compat import accelerator, machine, names
 from envprof.capture.compat.legacy import available as legacy_is_available
 from envprof.capture.context import Collector, WindowContext
-from envprof.capture.windows.backend import Backend, NoBackend
+from envprof.capture.windows.backend import Backend
 from envprof.messages import Message
 
 
@@ -41,7 +41,7 @@ def make_backend(context: WindowContext) -> tuple[Backend | None, list[Collector
 
 
 def _host_backend(context: WindowContext, timeline: Timeline, *, uses_legacy: bool) -> Backend:
-    """Where torch may have a device, even a Kineto session without one does harm.
+    """Uses the legacy profiler if torch may have a device, because a CPU-only Kineto session does harm.
 
     Up to torch 2.12 it starts the driver. From 2.13 on, no later session in the process gets kernels.
     """
@@ -50,7 +50,7 @@ def _host_backend(context: WindowContext, timeline: Timeline, *, uses_legacy: bo
     if not legacy_is_available():
         text = "this torch no longer has the legacy profiler, so only windows with a device have operators."
         context.note(Message("legacy-unavailable", text))
-        return NoBackend()
+        return Backend()
     from envprof.capture.backends.legacy import LegacyBackend
 
     return LegacyBackend(context.options, timeline)

@@ -27,7 +27,7 @@ from envprof.originals import threads
 from envprof.store import snapshots
 from envprof.summary.profiles import RegionKind
 
-MAX_PROFILES = 100  # a window
+MAX_PROFILES = 100  # in one window
 _CAPACITY_FUNCTIONS = 200_000  # in all of a window's readings: with their callees, about 100 MB
 _FUNCTIONS_PER_EVENT = 4
 # These files are kept, as they lie between the job's functions. The rest of envprof's calls are removed.
@@ -36,7 +36,7 @@ _PASSING_FILES = ("wrappers_like_importlib_bootstrap.py", "decorate.py")
 _Part = tuple[RegionKind, str]
 _Function = tuple[str, int, str]  # file, line and name, as in pstats
 _Counts = tuple[int, int, float, float]  # calls, primitive calls, own seconds, seconds with callees
-_Table = dict[tuple[_Function | None, _Function], _Counts]  # by caller and callee; no caller: all of them
+_Table = dict[tuple[_Function | None, _Function], _Counts]  # by caller (None for all) and callee
 _NOTHING: _Counts = (0, 0, 0.0, 0.0)
 _OUTSIDE: _Part = ("phase", NAMES[OTHER])
 
@@ -77,9 +77,6 @@ class CallBackend(Backend, Collector):
             self._retry_on = None
             self._run = _Run(call_profile.CallProfile())
             self._run.profile.start()
-
-    def begin_step(self, index: int | None) -> None:
-        pass
 
     def events(self) -> int:
         run = self._run
@@ -187,7 +184,7 @@ def _sum(a: _Counts, b: _Counts, sign: int = 1) -> _Counts:
 
 
 def _without_own_work(table: _Table) -> dict[_Function, tuple[Any, ...]]:
-    """As pstats stores it. Takes out envprof's functions, and whatever only they called."""
+    """The table in the format of pstats, without envprof's functions and whatever only they called."""
     totals = {callee: counts for (caller, callee), counts in table.items() if caller is None}
     callees = collections.defaultdict(list)
     for caller, callee in table:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Mapping
 
@@ -49,9 +48,10 @@ class DeviceBackend(KinetoBackend, Collector):
         if self._is_last_for_now() and not self._context.ending and not kineto.job_has_kineto:
             cupti.request_teardown()
         kineto.withdraw_announcement()
-        with contextlib.ExitStack() as stack:
-            stack.callback(super().stop)
+        try:
             self._wait_for_device()  # or the last step's kernels would be missing
+        finally:
+            super().stop()
 
     def discard(self, *, orphaned: bool) -> None:
         kineto.withdraw_announcement()

@@ -11,7 +11,7 @@ from envprof.capture.backends.timeline import Timeline
 from envprof.capture.compat.accelerator import Accelerator
 from envprof.capture.context import ALL_PHASES, Collector, Needs, WindowContext
 from envprof.capture.steps.phases import NAMES
-from envprof.capture.windows.backend import NoBackend
+from envprof.capture.windows.backend import Backend
 from envprof.messages import Message
 from envprof.store.records import WindowKind
 
@@ -64,8 +64,8 @@ class _Nvtx(Timeline):
             self._device.wait()
 
 
-class NsightBackend(NoBackend):
-    """It holds nothing: what a window records is in Nsight's report."""
+class NsightBackend(Backend):
+    """Its windows are empty, because the events go to Nsight's own report."""
 
     def __init__(self, context: WindowContext) -> None:
         self._nvtx = _Nvtx(context)

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from envprof.capture.backends.operators import OperatorBackend
 from envprof.capture.backends.timeline import Timeline
 from envprof.capture.compat import kineto, ranges
-from envprof.capture.windows.backend import Backend, Capture
+from envprof.capture.windows.backend import Capture
 from envprof.options import Options
 from envprof.originals import os, time
 from envprof.tracefile import own
@@ -26,20 +27,14 @@ _END_MARK = "envprof: end of window"
 _RUNTIME_CALL = re.compile(r"(?:cuda|cu|hip|ur|ze)[A-Z]")
 
 
-class KinetoBackend(Backend):
-    can_trace = True
-
+class KinetoBackend(OperatorBackend):
     def __init__(self, options: Options, timeline: Timeline, device: str | None = None) -> None:
-        # Message sizes and FLOPs are worked out from shapes.
-        self._with_shapes = options.record_shapes or options.with_flops or options.profile_communication
+        super().__init__(options, timeline)
+        shapes, memory = self._always_shapes, options.profile_memory
         # The event count leaves out allocations, of which there are up to two for each operator.
-        self.capacity_events = int(
-            _CAPACITY_EVENTS / (1 + 1.5 * self._with_shapes + 2 * options.profile_memory)
-        )
-        self.bytes_per_event = _BYTES_PER_EVENT + 150 * self._with_shapes + 300 * options.profile_memory
-        self._options = options
+        self.capacity_events = int(_CAPACITY_EVENTS / (1 + 1.5 * shapes + 2 * memory))
+        self.bytes_per_event = _BYTES_PER_EVENT + 150 * shapes + 300 * memory
         self._result: Any = None
-        self._timeline = timeline
         self._traced_device = device
         self._session: kineto.Session | None = None
         self._events_per_s = _ASSUMED_EVENTS_PER_S
@@ -48,10 +43,10 @@ class KinetoBackend(Backend):
         """Does the costly part of starting, unless that is done already."""
         if self._session is None or self._session is not kineto.prepared:
             options = self._options
-            session = kineto.Session if options.enable_cpu_profiling else kineto.RangesOnlySession
-            self._session = session(
+            self._session = kineto.Session(
+                with_operators=options.enable_cpu_profiling,
                 use_device=self._traced_device,
-                record_shapes=self._with_shapes,
+                record_shapes=self._always_shapes,
                 profile_memory=options.profile_memory,
                 with_flops=options.with_flops,
             )
@@ -64,18 +59,12 @@ class KinetoBackend(Backend):
         # Without operators, torch's count says nothing of how many kernels there are.
         counted = self._options.enable_cpu_profiling or not self._traced_device
         self._events_before = kineto.events_so_far() if counted else None
-        self._backward = kineto.BackwardForecast()
-        self._own_events = 0
-        self._open_ranges = ranges.OpenRanges()
+        self._begin_ranges()
         try:
             session.start(with_shapes=self.with_shapes)
         except Exception:
             self._open_ranges.forget()
             raise
-
-    def begin_step(self, index: int | None) -> None:
-        self._own_events += index is not None
-        self._timeline.begin_step(index)
 
     def events(self) -> int:
         now = kineto.events_so_far()
@@ -85,9 +74,6 @@ class KinetoBackend(Backend):
 
     def has_events(self) -> bool:
         return self._events_before is not None and self.events() > 0
-
-    def events_in_backward(self) -> int:
-        return self._backward.next_events()
 
     def stop(self) -> None:
         assert self._session
@@ -99,10 +85,6 @@ class KinetoBackend(Backend):
         finally:
             self._elapsed_s = time.monotonic() - self._started_s
             self._result = self._session.stop()
-
-    def _end_ranges(self) -> None:
-        self._open_ranges.end_all()
-        self.begin_step(None)
 
     def abandon(self) -> None:
         assert self._session
@@ -143,7 +125,7 @@ class KinetoBackend(Backend):
 
 
 class _Survey:
-    """What the events know that torch's export loses."""
+    """Collects from the events what torch's exported file lacks."""
 
     def __init__(self, events: list[Any], with_flops: bool) -> None:
         self.names: dict[int, str] = {}

@@ -7,7 +7,6 @@ from collections.abc import Callable, Container, Mapping
 from envprof.capture.context import ALL_PHASES, Collector, Needs, WindowContext
 from envprof.capture.steps import phases
 from envprof.capture.windows.backend import Backend, Capture
-from envprof.capture.windows.machine import Windows
 from envprof.messages import Message
 from envprof.store.records import WindowKind
 
@@ -98,7 +97,7 @@ class ReopenWithDevice(Collector):
 
     def _ask_to_reopen(self) -> bool:
         windows = self._context.windows
-        if not (isinstance(windows, Windows) and (segment := windows.segment) and self._ready()):
+        if not (windows and (segment := windows.segment) and self._ready()):
             return False
         segment.close_requested = windows.needs_poll = True
         return True

@@ -1,7 +1,7 @@
 """How long backward passes are blocked. That is where DDP waits for other ranks, and no stack shows it.
 
-A long job's short steps are timed only now and then. Those show how long a step's passes work, which is
-steady. What the other steps' passes took beyond that was waiting, so a rare long wait is not missed.
+In a long job with short steps, only some steps are timed. They show how long a step's passes work, which is
+steady. In the other steps, any time beyond that counts as waiting, so a rare long wait is not missed.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class BackwardClock(Collector):
         self._passes: collections.deque[tuple[tuple[int, int], int, int]] = collections.deque(
             maxlen=_MAX_WAITING_PASSES
         )
-        # These two by the steps' flags.
+        # These two are keyed by the steps' flags.
         self._recent_work_ns: dict[int, collections.deque[int]] = collections.defaultdict(
             lambda: collections.deque(maxlen=_RECENT_STEPS)
         )

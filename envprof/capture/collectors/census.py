@@ -1,4 +1,4 @@
-"""Counts what the process holds whenever its memory has grown much, so that growth gets its cause."""
+"""Counts what the process holds whenever its memory has grown much, to find what causes the growth."""
 
 from __future__ import annotations
 
@@ -38,7 +38,9 @@ class Censuses(Collector):
     def step_began(self, step: int | None) -> None:
         rows = self._context.rows
         if not step or step < _FIRST_STEP or rows.flags & steps.RECORDED:
-            self._taken, self._base_bytes = self._taken if step else [], None
+            self._base_bytes = None
+            if not step:
+                self._taken = []
             return
         held_bytes = rows.counters.rss_bytes + rows.counters.device_allocated_bytes
         if self._base_bytes is None:

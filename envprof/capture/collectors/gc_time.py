@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import operator
 from collections.abc import Iterator
@@ -25,5 +24,4 @@ class GcTimer(Collector):
         gc.callbacks.append(self._callback)
 
     def close(self) -> None:
-        with contextlib.suppress(ValueError):
-            gc.callbacks.remove(self._callback)
+        gc_callback.remove(self._callback)

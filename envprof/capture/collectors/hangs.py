@@ -64,9 +64,7 @@ class HangWatch(Collector):
         self._silence = Silence()
         self._ran_users_code = False
         self._looks = 0
-        self._pause: snapshots.Pause | None = (
-            None  # replaced, never changed: the other thread may be saving it
-        )
+        self._pause: snapshots.Pause | None = None  # never changed in place, as the writer may be saving it
         self._saved: snapshots.Pause | None = None
         self._pauses = 0
 

@@ -29,11 +29,8 @@ class HeapTrimmer(Collector):
         self._needed_bytes = max(self._needed_bytes, resident_bytes() or 0)
 
     def window_tick(self) -> None:
-        if (
-            _trim
-            and self._needed_bytes
-            and (resident_bytes() or 0) > self._needed_bytes + _MAX_STRANDED_BYTES
-        ):
+        limit_bytes = self._needed_bytes + _MAX_STRANDED_BYTES
+        if _trim and self._needed_bytes and (resident_bytes() or 0) > limit_bytes:
             _trim(ctypes.c_size_t(0))
             self._needed_bytes, self._trimmed = max(self._needed_bytes, resident_bytes() or 0), True
 

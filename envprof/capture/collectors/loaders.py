@@ -55,7 +55,7 @@ class Loaders(Collector):
         self.latest: snapshots.Loader | None = None
         self._context = context
         self._times_waits = context.options.data_process
-        self._known: list[_Known] = []  # a source is a position in it
+        self._known: list[_Known] = []  # a "source" is an index into this list
         self._by_dataset: dict[tuple[int, snapshots.LoaderSettings], int] = {}
         self._passes: dict[tuple[int, int], int] = {}  # the source, by `data_loader.loader_key`
         self._sources: dict[int, int] = {}  # the same, by the id of a living iterator
@@ -90,7 +90,8 @@ class Loaders(Collector):
         elif is_loader or fetch.is_first:
             waits.first_batches, fetch.is_first = waits.first_batches + fetch.is_first, False
             waits.first_batches_ns += wait_ns
-            known.use.restarts_ns += wait_ns * (known.use.passes > 1)
+            if known.use.passes > 1:
+                known.use.restarts_ns += wait_ns
         else:
             snapshots.add_duration(waits, wait_ns)
             if (before := fetch.backlog) and (after := data_loader.backlog(subject)):
@@ -168,7 +169,8 @@ def _joined(known: list[_Known]) -> list[snapshots.Loader]:
         if total := joined.get(each.waits.settings):
             for name in ("fetches", "steps", "passes", "restarts_ns"):
                 setattr(total, name, getattr(total, name) + getattr(each.use, name))
-            total.restarts_ns += each.waits.first_batches_ns * (each.use.passes == 1)
+            if each.use.passes == 1:
+                total.restarts_ns += each.waits.first_batches_ns
         else:
             joined[each.waits.settings] = replace(each.use)
     return list(joined.values())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-
 import torch
 
 from envprof.capture.compat import accelerator, autograd_graph, objects
@@ -27,12 +25,10 @@ class OutOfMemory(Collector):
         with values.unobserved():
             tensors = objects.live_tensors()
             parameters = [tensor for tensor in tensors if isinstance(tensor, torch.nn.Parameter)]
-            kinds = objects.subclasses(torch.optim.Optimizer)
-            optimizers = [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
-            memory = training.tensor_memory(
-                parameters, optimizers, autograd_graph.nodes(tensors), others=tensors
-            )
-            self._memory, self.changed = memory, True
+            optimizers = objects.instances(objects.subclasses(torch.optim.Optimizer))
+            nodes = autograd_graph.nodes(tensors)
+            self._memory = training.tensor_memory(parameters, optimizers, nodes, others=tensors)
+            self.changed = True
 
     def snapshot(self) -> traced.TensorMemory | None:
         return self._memory

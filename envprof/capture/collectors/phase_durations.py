@@ -1,4 +1,4 @@
-"""Sums the durations to phases many at a time and off the job's threads, which is far cheaper than singly."""
+"""Sums the durations of phases in batches and off the job's threads, which is far cheaper than one by one."""
 
 from __future__ import annotations
 

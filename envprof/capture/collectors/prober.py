@@ -21,7 +21,7 @@ from envprof.originals import os
 from envprof.store import snapshots, steps
 from envprof.store.folder import ProcessFolder
 
-# Clear of the steps after which jobs usually log or save, so that a probe does not hide a stall.
+# These avoid the steps after which jobs usually log or save, so that a probe does not hide a stall.
 _FIRST_CHECKS = (7, 14, 19)
 _RECENT_STEPS = 5
 _LARGE_NS = 1_000_000
@@ -50,10 +50,6 @@ class Prober(Collector):
         self._counts = (0, 0)
         loaders.before_workers, loaders.after_workers = self._prepare_workers, self._withdraw_from_workers
 
-    def entered(self, phase: int, subject: object) -> None:
-        if self._tracer:
-            self._switch(self._tracer, phase)
-
     def _prepare_workers(self) -> None:
         if not self._workers:
             with contextlib.suppress(OSError), Unpatched():
@@ -65,15 +61,17 @@ class Prober(Collector):
         if self._workers:
             self._workers.withdraw()
 
-    def left(self, phase: int, subject: object, returned: bool) -> None:
-        if self._tracer:
-            self._switch(self._tracer, current.thread.phase)
+    def entered(self, phase: int, subject: object) -> None:
+        self._switch(phase)
 
-    def _switch(self, running: line_timer.LineTimer, phase: int) -> None:
-        if running.thread is current.thread:
-            running.stop()
+    def left(self, phase: int, subject: object, returned: bool) -> None:
+        self._switch(current.thread.phase)
+
+    def _switch(self, phase: int) -> None:
+        if (tracer := self._tracer) and tracer.thread is current.thread:
+            tracer.stop()
             if phase in self._traced:
-                running.start(phase)
+                tracer.start(phase)
 
     def look_for_lists(self) -> None:
         """Probes the step that has just begun, since memory is growing."""
@@ -112,7 +110,7 @@ class Prober(Collector):
             return
         spent_ns = [[b[phase] - a[phase] for a, b in itertools.pairwise(totals)] for phase in range(OWN)]
         usual_ns = [int(statistics.median(each)) for each in spent_ns]
-        # The quickest step: on a busy machine the model's phases can take many times their due.
+        # The share is of the quickest step, because a busy machine can slow the model's phases many times.
         least_ns = max(_LARGE_NS, _LARGE_SHARE * min(map(sum, zip(*spent_ns, strict=True))))
         # As under Lightning, the user's step function can run inside the optimizer's phase.
         outside = (OTHER, OPTIMIZER) if current.thread.has_closure else (OTHER,)
@@ -134,7 +132,7 @@ class Prober(Collector):
                 watches_lists=not usual_ns, wait_for_device=self._device_wait()
             )
             self._context.subscribe(self, Needs("every", ALL_PHASES))
-            self._switch(self._tracer, current.thread.phase)
+            self._switch(current.thread.phase)
 
     def _device_wait(self) -> Callable[[], bool] | None:
         options = self._context.options
@@ -154,7 +152,7 @@ class Prober(Collector):
         if len(self._probes) >= _MAX_PROBES:
             return False
         earlier = [probe for probe in self._probes if phase in probe.usual_ns]
-        # One that ran out of events was costly, and says the same next time.
+        # A probe that ran out of events counts twice: it was costly, and a repeat would find the same.
         if sum(1 + probe.out_of_events for probe in earlier) < _REPEATS:
             return True
         return usual_ns > max(_GROWTH * max(probe.usual_ns[phase] for probe in earlier), _LARGE_NS)

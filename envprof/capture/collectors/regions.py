@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from msgspec.structs import replace
+
 from envprof.capture.collectors.phase_durations import PhaseDurations
 from envprof.capture.context import Collector, Context, Needs
 from envprof.capture.steps.phases import OWN, current
@@ -20,22 +22,24 @@ _MAX_UNCOUNTED = 10_000
 
 
 class _Totals:
-    __slots__ = ("bins", "in_steps_ns", "max_ns", "min_ns", "pending_ns", "pending_step", "total_ns")
+    __slots__ = ("pending_ns", "pending_step", "stored")
 
-    def __init__(self) -> None:
-        self.bins: dict[int, int] = {}
-        self.total_ns = self.max_ns = self.in_steps_ns = 0
-        self.min_ns = sys.maxsize
+    def __init__(self, name: str) -> None:
+        self.stored = snapshots.RegionTotals(name, "region", 0, 0, sys.maxsize, 0, {})
         # Time in the step in progress, which counts only once that step has ended.
         self.pending_ns = self.pending_step = 0
 
     def add(self, duration_ns: int, pending_ns: int, step: int) -> None:
-        snapshots.add_duration(self, duration_ns)
+        snapshots.add_duration(self.stored, duration_ns)
         if step == self.pending_step:
             self.pending_ns += pending_ns
         else:
-            self.in_steps_ns += self.pending_ns
+            self.stored.in_steps_ns += self.pending_ns
             self.pending_ns, self.pending_step = pending_ns, step
+
+    def snapshot(self, step: int) -> snapshots.RegionTotals:
+        in_steps_ns = self.stored.in_steps_ns + (self.pending_ns if self.pending_step != step else 0)
+        return replace(self.stored, in_steps_ns=in_steps_ns, bins=self.stored.bins.copy())
 
 
 class _OpenRegion:
@@ -101,7 +105,7 @@ class Regions(Collector):
         started_ns = region.started_ns - region.saving_ns
         in_ended_steps_ns = max(self._latest_ns - max(started_ns, self._first_ns), 0)
         totals = self._regions.get(name) or self._totals_for_new(name)
-        totals.in_steps_ns += min(in_ended_steps_ns, duration_ns)
+        totals.stored.in_steps_ns += min(in_ended_steps_ns, duration_ns)
         totals.add(duration_ns, max(duration_ns - max(self._latest_ns - started_ns, 0), 0), self._step)
 
     def _totals_for_new(self, name: str) -> _Totals:
@@ -113,7 +117,7 @@ class Regions(Collector):
             if name not in self._regions:
                 text = f"the job has over {MAX_NAMES:,} region names; later ones are counted as {name}. "
                 self._context.note(Message("regions-limit", text + "Keep step numbers out of names."))
-        return self._regions.get(name) or self._regions.setdefault(name, _Totals())
+        return self._regions.get(name) or self._regions.setdefault(name, _Totals(name))
 
     def step_began(self, step: int | None) -> None:
         self._latest_ns = time.perf_counter_ns() - self._context.saving_ns
@@ -123,7 +127,7 @@ class Regions(Collector):
         if step <= 1 or not before:
             self._first_ns = self._latest_ns
             for totals in self._regions.copy().values():
-                totals.in_steps_ns = totals.pending_ns = 0
+                totals.stored.in_steps_ns = totals.pending_ns = 0
 
     def flush(self, folder: ProcessFolder, rows: steps.Rows, final: bool) -> None:
         api = sys.modules.get("envprof.api.annotations")
@@ -133,19 +137,12 @@ class Regions(Collector):
 
     def snapshot(self) -> snapshots.Regions:
         self._catch_up()
-        regions = [_stored(name, each, self._step) for name, each in self._regions.copy().items()]
+        regions = [totals.snapshot(self._step) for totals in self._regions.copy().values()]
         return snapshots.Regions(
             steps_ns=self._latest_ns - self._first_ns,
             process_ns=time.time_ns() - self._context.identity.started_ns - self._context.saving_ns,
             totals=[totals for totals in (*self._phases.totals(), *regions) if totals.bins],
         )
-
-
-def _stored(name: str, totals: _Totals, step: int) -> snapshots.RegionTotals:
-    in_steps_ns = totals.in_steps_ns + (totals.pending_ns if totals.pending_step != step else 0)
-    return snapshots.RegionTotals(
-        name, "region", totals.total_ns, in_steps_ns, totals.min_ns, totals.max_ns, totals.bins.copy()
-    )
 
 
 def _thread_or_task() -> int:

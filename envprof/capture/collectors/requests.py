@@ -39,7 +39,7 @@ class Requests(Collector):
             name += "-again"
         self._windows.add(name)
         step = context.rows.step or 0
-        # Far behind, it does not keep step with the others, and might never get there.
+        # A rank that is past that step, or so far behind that it might never reach it, starts now.
         if not step < first_step <= step + 2 * request.lead_steps + 10:
             first_step = step + 1
         context.plan.add(name, first_step, request.steps)

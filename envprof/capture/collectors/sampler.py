@@ -41,7 +41,6 @@ class Sampler(Collector):
         self._serving = serving
         self._rows = rows
         self._first_thread = phases.current.thread
-        self._main_ident = main_thread_id()
         self._last_ns = time.perf_counter_ns()
         self._own_ns = 0
         self._frames: dict[tuple[str, int, str], int] = {}
@@ -53,8 +52,8 @@ class Sampler(Collector):
         self._numbering = 0
         self._slow_steps: list[tuple[int, int, list[samples.StackTime]]] = []  # a heap by duration
         self._gc_ns = 0
-        self._collecting: dict[int, int] = {}
-        self._collect_calls: list[int] = []
+        self._collecting: dict[int, int] = {}  # the time in garbage collections, by stack
+        self._collect_calls: list[int] = []  # the stacks that call `gc.collect`
 
     def tick(self) -> None:
         rows = self._rows
@@ -69,7 +68,7 @@ class Sampler(Collector):
         # A collection holds the GIL, so a long one has just ended, unless samples are far apart.
         collected = paused_ns > _LONG_PAUSE_NS and bool(rows.step)
         position = _position(thread.ident) if collected else None
-        places = stack_of(thread.ident) or stack_of(self._main_ident or 0)
+        places = stack_of(thread.ident) or stack_of(main_thread_id())
         if thread.phase == phases.OWN or elapsed_ns <= 0:
             return
         if self._serving.is_idle(thread, places, elapsed_ns) or not places:
@@ -121,12 +120,10 @@ class Sampler(Collector):
             kind: samples.StepKind
             if step[0] != numbering or step[1] == 0:
                 kind = "startup"
-            elif position < 0 or rows["flags"][position]:
-                kind = (
-                    "evaluation"
-                    if position >= 0 and rows["flags"][position] & steps.EVALUATION
-                    else "special"
-                )
+            elif position < 0:
+                kind = "special"
+            elif flags := rows["flags"][position]:
+                kind = "evaluation" if flags & steps.EVALUATION else "special"
             else:
                 kind = "slow" if rows["duration_ns"][position] > slow_ns else "ordinary"
             times = self._by_step.pop(step)

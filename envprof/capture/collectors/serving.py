@@ -19,7 +19,7 @@ from envprof.capture.steps.phases import BACKWARD, FORWARD, OTHER, ThreadClock, 
 from envprof.originals import main_thread_id, perf_counter_ns, threads
 from envprof.store import activity
 
-_WAITS_THAT_TELL = 3
+_WAITS_OF_A_SERVER = 3
 _EARLY_CALLS = 64  # each of these has its stack checked for a server, and then every power of two
 
 
@@ -60,7 +60,7 @@ class Serving(Collector):
             looks = seen.calls <= _EARLY_CALLS or seen.calls.bit_count() == 1
             self._rows.serves = (
                 seen.most_in_flight > 1
-                or (self._waits >= _WAITS_THAT_TELL and "ipykernel" not in sys.modules)
+                or (self._waits >= _WAITS_OF_A_SERVER and "ipykernel" not in sys.modules)
                 or (looks and waiting.answers_request(stack_of(thread)))
             )
 

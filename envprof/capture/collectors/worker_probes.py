@@ -61,14 +61,14 @@ class WorkerProbes:
         self._clocks_ns = (0, 0)
 
     def offer(self) -> None:
-        """To the processes that start until `withdraw`."""
+        """Passes the shared memory to every process that starts before `withdraw` is called."""
         _inherited_settings()[_SETTING] = self._arena
 
     def withdraw(self) -> None:
         _inherited_settings().pop(_SETTING, None)
 
     def ask(self) -> None:
-        """For the first worker's next few fetches."""
+        """Has the first worker probe its next few fetches."""
         for start in self._slots(_UNUSED):
             self._shared[start] = _ASKED
 

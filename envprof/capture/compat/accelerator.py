@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from envprof.capture.compat import machine, names
+from envprof.capture.compat import machine, names, objects
 from envprof.originals import os, time
 from envprof.summary.profiles import DeviceMemory
 
@@ -105,11 +106,11 @@ def device_in_use(model_or_optimizer: object) -> str:
     if device := next(held, None):
         return device
     # Others, such as Apple's MPS, cannot be asked whether they have started, but a parameter shows it.
+    parameters: Iterable[torch.Tensor]
     if isinstance(model_or_optimizer, torch.optim.Optimizer):
-        groups = vars(model_or_optimizer).get("param_groups", ())
-        parameters = (parameter for group in groups for parameter in group["params"])
+        parameters = objects.held_parameters(model_or_optimizer)
     elif isinstance(model_or_optimizer, torch.nn.Module):
-        parameters = (parameter for parameter in torch.nn.Module.parameters(model_or_optimizer))
+        parameters = torch.nn.Module.parameters(model_or_optimizer)
     else:
         return "cpu"
     with torch._C.DisableTorchFunction():
@@ -118,7 +119,7 @@ def device_in_use(model_or_optimizer: object) -> str:
 
 
 def is_out_of_memory(error: BaseException | None, *, on_device: bool = False) -> bool:
-    """Also if the job met one and raised something else."""
+    """Also true if the job caught such an error and raised another."""
     seen = set()
     while error is not None and id(error) not in seen:
         on_host = type(error) is MemoryError or (type(error) is RuntimeError and "CPUAllocator" in str(error))
@@ -130,5 +131,5 @@ def is_out_of_memory(error: BaseException | None, *, on_device: bool = False) ->
 
 
 def under_nsight() -> bool:
-    """CUPTI takes one subscriber, and such a tool is it."""
+    """CUPTI allows only one subscriber, and under such a tool that place is taken."""
     return not torch.version.hip and any(map(os.environ.get, _TOOL_VARIABLES))

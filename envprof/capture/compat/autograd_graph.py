@@ -61,4 +61,5 @@ def _saved_names_of(names: tuple[str, ...]) -> list[str]:
 
 def _saved_names(kind: type) -> list[str]:
     """The cache is keyed by names, because a class of the job's must not be kept alive."""
-    return _saved_names_of(tuple(vars(kind))) or ["_raw_saved_tensors"] * hasattr(kind, "_raw_saved_tensors")
+    inherited = ["_raw_saved_tensors"] if hasattr(kind, "_raw_saved_tensors") else []
+    return _saved_names_of(tuple(vars(kind))) or inherited

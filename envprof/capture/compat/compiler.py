@@ -7,19 +7,21 @@ import sys
 from types import CodeType
 from typing import Any
 
-import torch
-
 from envprof.capture.compat import names
 from envprof.originals import os
 
 # A frame of this file on the stack means that compiled code may be running.
-COMPILED_CALL_FILE = os.path.join(os.path.dirname(torch.__file__), "_dynamo", "eval_frame.py")
+COMPILED_CALL_FILE = os.path.join(names.TORCH_FOLDER, "_dynamo", "eval_frame.py")
 
 
-def dynamo_callbacks() -> object | None:
-    """The module with dynamo's callbacks, once the job has imported it. The import takes over a second."""
-    module = sys.modules.get("torch._dynamo.callback")
+def _loaded(name: str) -> Any:
+    """One of dynamo's modules, once the job has imported it. Importing it here would take over a second."""
+    module = sys.modules.get(f"torch._dynamo.{name}")
     return None if getattr(getattr(module, "__spec__", None), "_initializing", False) else module
+
+
+def dynamo_callbacks() -> Any:
+    return _loaded("callback")
 
 
 def callback_lists(module: object) -> tuple[list[Any], list[Any]] | None:
@@ -38,13 +40,12 @@ def recompiled_frame() -> int | None:
 
 def failed_guards() -> dict[CodeType, list[Any]]:
     """For each function, the reasons why its compiled versions did not fit, newest last."""
-    return dict(getattr(sys.modules.get("torch._dynamo.utils"), "guard_failures", {}))
+    return dict(getattr(_loaded("utils"), "guard_failures", {}))
 
 
 def compilations() -> dict[int, int] | None:
     """The latest compilations: duration by start, in ns since 1970. None if torch no longer tells."""
-    utils = sys.modules.get("torch._dynamo.utils")
-    if utils is None or getattr(utils.__spec__, "_initializing", False):
+    if (utils := _loaded("utils")) is None:
         return {}
     try:
         spans = [(found.start_time_us, found.end_time_us) for found in utils.get_compilation_metrics()]
@@ -55,7 +56,7 @@ def compilations() -> dict[int, int] | None:
 
 def graph_breaks() -> list[tuple[list[Any], str]]:
     """Each break's stack in the compiled code, outermost first, and its reason."""
-    reasons = getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", ())
+    reasons = getattr(_loaded("utils"), "graph_break_reasons", ())
     return [
         (list(found.user_stack), str(found.reason))
         for found in reasons
@@ -65,7 +66,7 @@ def graph_breaks() -> list[tuple[list[Any], str]]:
 
 def times_over_limit() -> int:
     """How often dynamo has given up on a function, because it had compiled that one too often."""
-    counted = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("unimplemented", {})
+    counted = getattr(_loaded("utils"), "counters", {}).get("unimplemented", {})
     # COMPAT: torch 2.6 calls it the cache's size.
     return sum(
         times

@@ -25,7 +25,7 @@ def may_tear_down() -> bool:
 
 
 def variable_is_ours() -> bool:
-    """torch.compile sets it to 0 for some jobs, and that then stands like the user's own setting."""
+    """torch.compile sets it to 0 for some jobs. That is respected like a setting of the user's."""
     return _set_at_s is not None and os.environ.get(_VARIABLE) == "1"
 
 

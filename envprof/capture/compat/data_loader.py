@@ -27,11 +27,8 @@ def stacks_rows_in_memory(loader: object) -> bool:
 
 def dataset_kinds() -> Any:
     """The class whose `create_fetcher` a DataLoader worker calls as it starts."""
-    return (
-        names.find("utils.data._DatasetKind")
-        if names.find("utils.data._DatasetKind.create_fetcher")
-        else None
-    )
+    kinds = names.find("utils.data._DatasetKind")
+    return kinds if hasattr(kinds, "create_fetcher") else None
 
 
 def fetchers() -> list[Any]:

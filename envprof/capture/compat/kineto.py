@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import kineto, names
+from envprof.capture.compat import names
 from envprof.originals import open, os, time
 
 _autograd: Any = names.find("_C._autograd")
@@ -25,12 +25,10 @@ _BLOCK_COUNTER = (
     "_ZZN5torch8profiler4impl19ThreadLocalSubqueue14TorchOpStorage10EventBlock"
     "INS1_21KinetoObserverContext5EventELm512EEC{constructor}EvE8counter_"
 )
-
-
 _THREAD_START_S = 0.1
 
 job_has_kineto = False  # from the moment that the job prepares a profiler until it has stopped it
-prepared: Session | None = None  # the one of ours that is prepared and has not started
+prepared: Session | None = None  # our session that is prepared but has not started
 _announced = _was_prepared = False
 
 
@@ -38,7 +36,7 @@ _announced = _was_prepared = False
 def _library() -> Any:
     for name in ("libtorch_cpu.so", "libtorch_cpu.dylib"):
         with contextlib.suppress(OSError, AttributeError):
-            return ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", name), os.RTLD_NOLOAD)
+            return ctypes.CDLL(os.path.join(names.TORCH_FOLDER, "lib", name), os.RTLD_NOLOAD)
     return None
 
 
@@ -81,19 +79,6 @@ def events_so_far() -> int | None:
     """All profilers' events in this process, rounded up to blocks. Any thread may ask. None if unknown."""
     counter = _block_counter()
     return None if counter is None else counter.value * _BLOCK_EVENTS
-
-
-class BackwardForecast:
-    """Estimates a backward pass's events from the autograd nodes made on this thread since the last one."""
-
-    _EVENTS_PER_NODE = 6
-
-    def __init__(self) -> None:
-        self._nodes = _autograd._get_sequence_nr()
-
-    def next_events(self) -> int:
-        before, self._nodes = self._nodes, _autograd._get_sequence_nr()
-        return int(self._nodes - before) * self._EVENTS_PER_NODE
 
 
 def job_profiler_active(*, ours_is_open: bool) -> bool:
@@ -183,10 +168,12 @@ def _quiet_kineto() -> Iterator[None]:
 class Session:
     """Only the thread that started a session may stop it, and only once."""
 
-    _enable_arguments: tuple[object, ...] = ()
+    def __init__(self, *, with_operators: bool, **settings: Any) -> None:
+        """`settings` are arguments of `torch.autograd.profiler.profile`.
 
-    def __init__(self, **settings: Any) -> None:
-        """`settings` are arguments of `torch.autograd.profiler.profile`."""
+        Without operators, it still records steps, `record_function` ranges and device work.
+        """
+        self._scopes = () if with_operators else ({torch._C._profiler.RecordScope.USER_SCOPE},)
         profile: Any = torch.autograd.profiler.profile
         described = profile(use_kineto=True, **settings)
         self._arguments = (described.config(), described.kineto_activities)
@@ -208,7 +195,7 @@ class Session:
             self.prepare()
         forget_prepared()
         arguments = self._arguments_with_shapes if with_shapes else self._arguments
-        _autograd._enable_profiler(*arguments, *self._enable_arguments)
+        _autograd._enable_profiler(*arguments, *self._scopes)
 
     def stop(self) -> Any:
         """Returns torch's result object, with `events()` and `save(path)`."""
@@ -232,16 +219,8 @@ class Session:
         _autograd._disable_profiler()
 
 
-class RangesOnlySession(kineto.Session):
-    """Records steps, `record_function` ranges and device work, but no operators."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self._enable_arguments = ({torch._C._profiler.RecordScope.USER_SCOPE},)
-
-
 def flops(event: Any, name: str) -> int:
-    """torch's count, or 0. Asked about a convolution that it cannot count, torch would print a warning."""
+    """torch's count, or 0. It skips the convolutions that torch cannot count and would warn about."""
     if name == "aten::conv2d" and (len(event.shapes()[0]) != 4 or event.dtypes()[4] != "ScalarList"):
         return 0
     count: int = event.flops()

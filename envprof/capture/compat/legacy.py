@@ -58,7 +58,7 @@ def stop() -> list[list[Any]]:
 def ranges_so_far() -> int | None:
     """How many ranges legacy profilers have seen in this process. None on a thread that is being profiled.
 
-    torch numbers them from one counter, and shows a number only in an event: so this makes one.
+    torch numbers ranges from one counter that shows only in events, so this records a range to read it.
     """
     if _autograd._profiler_enabled():
         return None

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from envprof.messages import Message
+from envprof.originals import os
 
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _WINDOWS = "no operators are recorded"
 
 # Feature -> the names that it needs, below `torch`, and the effect of its absence.
@@ -90,10 +92,7 @@ def has(*features: str) -> bool:
 
 def missing() -> list[Message]:
     return [
-        Message(
-            "torch-unsupported",
-            f"torch {torch.__version__} has no torch.{absent[0]}, so {effect}. Try a newer envprof.",
-        )
+        unsupported(absent[0], effect)
         for feature, (_, effect) in _FEATURES.items()
         if (absent := _absent(feature))
     ]

@@ -14,7 +14,7 @@ from envprof.messages import InputError
 from envprof.options import Options
 from envprof.originals import os
 
-# By name: torch_npu's own values are strings, and differ from MindSpore's numbers, which these are.
+# The option takes MindSpore's numbers. torch_npu's values differ from those, so they are mapped by name.
 METRICS = {
     -1: "AiCoreNone",
     0: "ArithmeticUtilization",
@@ -53,7 +53,7 @@ class Session:
     def start(self, give_way: Callable[[], None]) -> None:
         """`give_way` is called before a profiler of the job's starts."""
         api, options, paths = _module(), self._options, _paths()
-        activities = [api.ProfilerActivity.CPU] * options.enable_cpu_profiling + [api.ProfilerActivity.NPU]
+        on_host = [api.ProfilerActivity.CPU] if options.enable_cpu_profiling else []
         config = api._ExperimentalConfig(
             profiler_level=api.ProfilerLevel.Level1,  # Level0 drops the counters
             aic_metrics=getattr(api.AiCMetrics, METRICS[options.aicore_metrics]),
@@ -61,10 +61,10 @@ class Session:
         )
         jobs_paths = dict(vars(paths))
         try:
-            # Any other way to stop prints a warning on the job's stdout: one step, which `stop` ends.
+            # The window is one step, which `stop` ends. Any other way to stop prints a warning.
             actions = api.ProfilerAction
             self._profile = api.profile(
-                activities=activities,
+                activities=[*on_host, api.ProfilerActivity.NPU],
                 schedule=lambda step: actions.NONE if step else actions.RECORD_AND_SAVE,
                 on_trace_ready=api.tensorboard_trace_handler(str(self._folder), analyse_flag=False),
                 record_shapes=options.record_shapes,

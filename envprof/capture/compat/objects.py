@@ -6,27 +6,23 @@ import collections
 import contextlib
 import gc
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.nn.parameter import UninitializedParameter
-
-from envprof.capture.compat import names
 
 _MAX_DEPTH, _MAX_ITEMS = 4, 16
 
 
 def tensor_facts(tensor: torch.Tensor) -> tuple[int, bool, bool]:
     """The bytes that it keeps alive, whether on the host, and whether it holds a graph. No mode sees this."""
-    if unseen_by_modes := names.find("_C.DisableTorchFunction"):
-        with unseen_by_modes(), contextlib.suppress(RuntimeError):  # as for a sparse one, with no storage
-            return tensor.untyped_storage().nbytes(), tensor.is_cpu, tensor.grad_fn is not None
+    with torch._C.DisableTorchFunction(), contextlib.suppress(RuntimeError):  # a sparse one has no storage
+        return tensor.untyped_storage().nbytes(), tensor.is_cpu, tensor.grad_fn is not None
     return 0, True, False
 
 
 def children(module: object) -> dict[str, Any]:
-    """Without running any of the job's code."""
     found = getattr(module, "__dict__", {}).get("_modules")
     return dict(found.items()) if found is not None else {}
 
@@ -61,6 +57,14 @@ def parameters(model: object) -> list[torch.Tensor]:
     return list({id(found): found for each in own for found in each.values() if found is not None}.values())
 
 
+def held_parameters(optimizer: object) -> list[torch.Tensor]:
+    return [parameter for group in vars(optimizer).get("param_groups", ()) for parameter in group["params"]]
+
+
+def optimizer_states(optimizer: object) -> list[object]:
+    return list(vars(optimizer).get("state", {}).values())
+
+
 def trainable_elements(model: object) -> int:
     with torch._C.DisableTorchFunction():
         found = [each for each in parameters(model) if not isinstance(each, UninitializedParameter)]
@@ -90,10 +94,13 @@ def first_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[int
     return [], False
 
 
+def instances(kinds: Sequence[type]) -> list[Any]:
+    """Those of exactly these classes. `gc.get_objects()` would break a thread that is building a tuple."""
+    return [found for found in gc.get_referrers(*kinds) if type(found) in kinds] if kinds else []
+
+
 def live_tensors() -> list[torch.Tensor]:
-    """Those that Python holds. `gc.get_objects()` would break another thread that is building a tuple."""
-    kinds = (torch.Tensor, torch.nn.Parameter)
-    return [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
+    return instances((torch.Tensor, torch.nn.Parameter))
 
 
 def storage(tensor: torch.Tensor) -> tuple[tuple[str, int], int] | None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from envprof.capture.compat import names, ranges
+from envprof.capture.compat import names
 from envprof.capture.compat.dynamo import skipped
 from envprof.capture.compat.patches import Patches
 from envprof.originals import os, threads
@@ -23,10 +23,9 @@ open_range: Callable[[str], object] = names.find("_C._autograd._record_function_
 close_range: Callable[[object], None] = names.find("_C._autograd._record_function_with_args_exit")
 
 _graph_task_id: Callable[[], int] = names.find("_C._current_graph_task_id") or (lambda: -1)
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 # Python frames that call into C++, which opens a range and calls back into Python.
 _RANGE_HOLDERS = tuple(
-    _TORCH + os.path.normpath(path)
+    names.TORCH_FOLDER + os.path.normpath(path)
     for path in ("_dynamo/eval_frame.py", "autograd/function.py", "_ops.py", "_library", "_inductor")
 )
 _RECORD_FUNCTION_FILE = torch.autograd.profiler.__file__
@@ -108,10 +107,10 @@ _FastRange: Any = names.find("_C._profiler._RecordFunctionFast")
 def range_functions(*, operators_recorded: bool) -> tuple[Callable[[str], Any], Callable[[Any], object]]:
     """How to open and close a range of ours.
 
-    One that passes for an operator is cheaper, and a device's copy of the job's own ranges stays whole.
+    A range that torch treats as an operator is cheaper, and does not split the job's ranges on a device.
     """
     if _FastRange is None or not operators_recorded:
-        return ranges.open_range, ranges.close_range
+        return open_range, close_range
     return _open_fast, _close_fast
 
 

@@ -36,14 +36,8 @@ def install(
 def after_each_ray_task(callback: Callable[[], None]) -> None:
     """Ray kills its workers when a job ends, so the end of a task is the last safe moment."""
     worker = getattr(sys.modules.get("ray._private.worker"), "Worker", None)
-    if original := getattr(worker, "record_task_log_end", None):
-
-        @functools.wraps(original)
-        def task_ended(*args: Any, **kwargs: Any) -> Any:
-            callback()
-            return original(*args, **kwargs)
-
-        Patches().set(worker, "record_task_log_end", task_ended)
+    if hasattr(worker, "record_task_log_end"):
+        Patches().wrap(worker, "record_task_log_end", lambda call: around(call, before=lambda _: callback()))
 
 
 def _announcing(callback: Function, call: Function, module: str = "os") -> Function:

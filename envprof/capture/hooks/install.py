@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import gc
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable
@@ -73,7 +73,7 @@ def install(hooks: Hooks) -> Patches:
     if names.has("loader"):
         patches.wrap(torch.utils.data.DataLoader, "__iter__", time_as(DATA))
         patches.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", time_as(DATA))
-    for graph in _graph_classes():
+    for graph in filter(None, map(names.find, ("cuda.CUDAGraph", "xpu.XPUGraph"))):
         patches.wrap(graph, "capture_begin", hooks.after(hooks.capture_starting))
         patches.wrap(graph, "capture_end", hooks.before(hooks.capture_ending))
         patches.wrap(graph, "replay", lambda call: hooks.after(hooks.graph_replayed)(time_as(FORWARD)(call)))
@@ -83,10 +83,6 @@ def install(hooks: Hooks) -> Patches:
         _hook_job_profilers(patches, hooks)
         patches.wrap(threading.Thread, "start", hooks.before(hooks.thread_starting))
     return patches
-
-
-def _graph_classes() -> list[type]:
-    return [found for name in ("cuda.CUDAGraph", "xpu.XPUGraph") if (found := names.find(name))]
 
 
 def _hook_job_profilers(patches: Patches, hooks: Hooks) -> None:
@@ -110,16 +106,11 @@ def _hook_job_profilers(patches: Patches, hooks: Hooks) -> None:
     patches.wrap(torch.autograd.profiler, "_prepare_profiler", hooks.before(preparing))
     patches.wrap(torch.autograd.profiler, "_run_on_profiler_start", starting)
     patches.wrap(torch.autograd.profiler, "_run_on_profiler_stop", hooks.before(stopped))
-    if hasattr(legacy := _legacy_module(), "_enable_profiler_legacy"):
-        patches.wrap(legacy, "_enable_profiler_legacy", starting)
-
-
-def _legacy_module() -> object:
-    try:
+    with contextlib.suppress(ImportError):
         import torch.autograd.profiler_legacy as legacy
-    except ImportError:
-        return None
-    return legacy
+
+        if hasattr(legacy, "_enable_profiler_legacy"):
+            patches.wrap(legacy, "_enable_profiler_legacy", starting)
 
 
 def _hook_optimizers(patches: Patches, hooks: Hooks) -> None:
@@ -152,6 +143,6 @@ def _hook_optimizers(patches: Patches, hooks: Hooks) -> None:
     for kind in hooked:
         if kind.step not in ours:
             hook_step(kind)
-    for optimizer in gc.get_referrers(*hooked) if hooked else ():
-        if type(optimizer) in hooked and "step" in vars(optimizer):
+    for optimizer in objects.instances(hooked):
+        if "step" in vars(optimizer):
             hook_step(optimizer, weakref.ref(optimizer))

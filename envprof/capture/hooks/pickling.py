@@ -21,7 +21,7 @@ class _Link:
 
 
 def by_name(wrapper: Function, owner: type, name: str) -> Function:
-    """For a class that can be imported: a function that its name leads to is pickled as that name."""
+    """For a class that can be imported. A function that is found under its own name is pickled by name."""
     wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
     return wrapper
 

@@ -56,7 +56,7 @@ class CallProfile:
         _displaced.clear()
         self._running = True
         if _monitoring:
-            self._watch_for_the_jobs()
+            self._give_way_to_job()
         _enable(self._profile)
         if _monitoring:
             self._ignore_other_threads()
@@ -77,7 +77,7 @@ class CallProfile:
             self.displaced = True
             _displaced.append(self._profile)
 
-    def _watch_for_the_jobs(self) -> None:
+    def _give_way_to_job(self) -> None:
         enable = cProfile.Profile.enable
 
         @functools.wraps(enable)

@@ -9,7 +9,7 @@ from envprof.store import files
 
 
 class Cgroups:
-    """Every answer is None where there is no limit, or no telling."""
+    """Every answer is None where there is no limit, or where it cannot be read."""
 
     def __init__(
         self, membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")

@@ -6,6 +6,8 @@ what a callback raises, so the job would lose a Ctrl-C. This one is made of iter
 
 from __future__ import annotations
 
+import contextlib
+import gc
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat
@@ -26,3 +28,8 @@ def make(clock: Callable[[], int], consume: Callable[[Pauses], Iterator[object]]
 
     # The garbage collector calls this with "start" or "stop" and a dict, which becomes getattr's default.
     return partial(getattr, Events())
+
+
+def remove(callback: Callable[..., object]) -> None:
+    with contextlib.suppress(ValueError):
+        gc.callbacks.remove(callback)

@@ -34,7 +34,7 @@ def size(value: Any, depth: int = 0) -> Size:
     kind = type(value)
     if kind is torch.Tensor:
         size_bytes, on_host, has_graph = objects.tensor_facts(value)
-        return Size(size_bytes * on_host, size_bytes * (not on_host), has_graph)
+        return Size(size_bytes, 0, has_graph) if on_host else Size(0, size_bytes, has_graph)
     if kind is np.ndarray:
         return Size(value.nbytes)
     if kind in (str, bytes, float):

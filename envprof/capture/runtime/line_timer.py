@@ -16,6 +16,7 @@ import torch
 
 from envprof.capture.compat.compiler import COMPILED_CALL_FILE
 from envprof.capture.compat.dynamo import set_eval_frame, skipped
+from envprof.capture.compat.names import TORCH_FOLDER
 from envprof.capture.runtime import kept, user_code
 from envprof.capture.runtime.interpreter import (
     OWN_FOLDER,
@@ -25,7 +26,7 @@ from envprof.capture.runtime.interpreter import (
 )
 from envprof.capture.runtime.line_tracing import LineTracer
 from envprof.capture.steps import phases
-from envprof.originals import os, perf_counter_ns, threads
+from envprof.originals import perf_counter_ns, threads
 from envprof.store import samples, snapshots
 
 _MAX_EVENTS = 100_000  # about a tenth of a second
@@ -36,7 +37,6 @@ _RUNS_WITH_DEVICE_WAIT = 3  # of each line; more would slow a hot loop down
 # Bytecode alone does not take this long between two events.
 _OPERATOR_NS = 2_000
 _ARRAY_LIBRARIES = {"numpy", "scipy", "pandas", "cv2"}
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 # What the thread is running. The first four index `_Line.times_ns`.
 _PYTHON, _TORCH, _ARRAY, _OWN, _USER, _USER_WITHOUT_TORCH = range(6)
@@ -70,12 +70,12 @@ def is_free() -> bool:
 
 
 class LineTimer(LineTracer):
-    """Traces the thread that makes it, between `start` and `stop`, as often as its events last."""
+    """Traces the thread that makes it, between `start` and `stop`, until it has had `_MAX_EVENTS`."""
 
     def __init__(
         self, *, watches_lists: bool = False, wait_for_device: Callable[[], bool] | None = None
     ) -> None:
-        """`wait_for_device` runs off the clock, so that no line is charged for a device that is behind."""
+        """`wait_for_device` is not timed, so that no line is charged for a device that is behind."""
         self._wait_for_device = wait_for_device
         self._lists: dict[_Line, snapshots.Kept | None] | None = {} if watches_lists else None
         self.thread = phases.current.thread
@@ -189,8 +189,9 @@ class LineTimer(LineTracer):
         if event == "line":
             self._line.runs += 1
         elif event == "c_call" and kind not in (_TORCH, _OWN):
-            # torch.save is made of calls to torch too.
-            self._kind = _TORCH if _is_torchs(argument) and not _in_torch(frame) else _PYTHON
+            # Calls from torch's own Python code, such as torch.save, are not work on tensors.
+            in_torch = frame.f_code.co_filename.startswith(TORCH_FOLDER)
+            self._kind = _TORCH if not in_torch and _is_torchs(argument) else _PYTHON
             if self._lists is not None and kind >= _USER and self._line not in self._lists:
                 _note_list(self._lists, self._line, argument)
         return self.hook if kind >= _USER and event != "return" else None
@@ -264,10 +265,6 @@ def _is_torchs(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     module = getattr(function, "__module__", None) or ""
     return issubclass(type(owner), torch.Tensor) or module.partition(".")[0] == "torch"
-
-
-def _in_torch(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_TORCH_FOLDER)
 
 
 def _names_only_other_arrays(frame: FrameType) -> bool:

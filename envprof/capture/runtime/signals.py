@@ -57,9 +57,7 @@ def held_back() -> Iterator[None]:
                 _replace_handler(*held[-1])
         yield
     finally:
-        _arrived = (
-            None  # if a handler raises in this loop, the stand-ins that remain pass signals straight on
-        )
+        _arrived = None  # so if a handler raises below, the remaining stand-ins pass signals straight on
         with contextlib.ExitStack() as handlers:
             for number, handler in reversed(arrived):
                 handlers.callback(handler, number, sys._getframe())
@@ -69,7 +67,7 @@ def held_back() -> Iterator[None]:
 
 
 def _replace_handler(number: int, handler: _Handler) -> None:
-    """Only Python's. The system's may be a native library's, or have flags that the job has set."""
+    """Keeps the system's handler, which may be a native library's or have flags that the job has set."""
     action = ctypes.create_string_buffer(_SIGACTION_BYTES)
     is_known = _sigaction is not None and _sigaction(number, None, action) == 0
     try:

@@ -10,8 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from types import FrameType
 
-import torch
-
+from envprof.capture.compat.names import TORCH_FOLDER
 from envprof.capture.runtime.interpreter import OWN_FOLDER, outwards
 from envprof.messages import Message
 from envprof.originals import open, os
@@ -45,7 +44,6 @@ _RUNNERS = frozenset(
     }
 )
 _STANDARD = os.path.join(os.path.dirname(os.__file__), "")
-_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 
 user_paths: tuple[str, ...] = ()  # inside library folders. A folder ends with a separator.
 
@@ -59,7 +57,7 @@ def _site_folders() -> tuple[str, ...]:
 @functools.cache
 def library_folders() -> tuple[str, ...]:
     """Each ends with a separator. An editable install counts as the user's code, except torch's and ours."""
-    return (OWN_FOLDER, *sorted({_STANDARD, _TORCH, *_site_folders()}))
+    return (OWN_FOLDER, *sorted({_STANDARD, TORCH_FOLDER, *_site_folders()}))
 
 
 def find(named: Sequence[str]) -> list[Message]:
@@ -94,11 +92,13 @@ def _paths_of(package: str) -> list[str]:
 
 
 def _existing(path: str) -> list[str]:
-    return [os.path.join(path, "")] if os.path.isdir(path) else [path] * os.path.isfile(path)
+    if os.path.isdir(path):
+        return [os.path.join(path, "")]
+    return [path] if os.path.isfile(path) else []
 
 
 def _program_packages() -> Iterator[str]:
-    """That of `python -m`, or the one that a console script calls or is importing."""
+    """The package of `python -m`, or the one that a console script calls or is importing."""
     main = vars(sys.modules["__main__"]) if "__main__" in sys.modules else {}
     if spec := main.get("__spec__"):
         yield str(spec.name).partition(".")[0]

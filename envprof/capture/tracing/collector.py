@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 import weakref
@@ -27,6 +28,8 @@ _MAX_OPTIMIZERS = 16
 _MAX_PASSES = 4  # whose graphs are walked
 _MAX_SAMPLED_WEIGHTS = 12
 
+_Built = list[tuple[weakref.ref[object], tuple[Frame, ...]]]  # optimizers, and the lines that built them
+
 
 class Tracing(Collector):
     file = traced.SNAPSHOT
@@ -36,7 +39,7 @@ class Tracing(Collector):
         self._context = context
         self._windows: list[traced.TracedWindow] = []
         self._open: _OpenWindow | None = None
-        self._built: list[tuple[weakref.ref[object], tuple[Frame, ...]]] = []
+        self._built: _Built = []
 
     def optimizer_built(self, optimizer: object) -> None:
         alive = [(reference, chain) for reference, chain in self._built if reference() is not None]
@@ -84,9 +87,7 @@ class Tracing(Collector):
 class _OpenWindow:
     """The first step's graph and settings are inspected. Values are sampled in both."""
 
-    def __init__(
-        self, context: WindowContext, name: str, built: list[tuple[weakref.ref[object], tuple[Frame, ...]]]
-    ) -> None:
+    def __init__(self, context: WindowContext, name: str, built: _Built) -> None:
         self.thread, self.step = current.thread, context.rows.step
         self.modules = ModuleStack(context.options)
         self._context, self._built = context, built.copy()
@@ -112,7 +113,7 @@ class _OpenWindow:
 
     @contextlib.contextmanager
     def _inspecting(self) -> Iterator[None]:
-        """The block is off the clocks, and the tracer does not see it."""
+        """The block counts as envprof's own time, and the tracer does not see it."""
         hook, was_busy, self.thread.busy = sys.gettrace(), self.thread.busy, True
         previous = self.thread.switch(OWN, began_ns := perf_counter_ns())
         self._lines.entered_own_work()
@@ -123,7 +124,8 @@ class _OpenWindow:
                 yield
         finally:
             self.thread.switch(previous, now_ns := perf_counter_ns())
-            self._context.saving_ns += (now_ns - began_ns) * (previous != OWN)
+            if previous != OWN:
+                self._context.saving_ns += now_ns - began_ns
             if hook is self._lines.hook:
                 sys.settrace(hook)
             self.thread.busy = was_busy
@@ -135,11 +137,12 @@ class _OpenWindow:
         self._lines.entered(phase, subject)
         if self._is_first_step and phase in (FORWARD, BACKWARD, OPTIMIZER):
             with self._inspecting():
-                {
-                    FORWARD: self._model_entered,
-                    BACKWARD: self._before_backward,
-                    OPTIMIZER: self._before_update,
-                }[phase](subject)
+                if phase == FORWARD:
+                    self._model_entered(subject)
+                elif phase == BACKWARD:
+                    self._before_backward(subject)
+                else:
+                    self._before_update(subject)
         self.modules.enter_phase(phase)
         if not self._is_first_step and self._gradients and phase in (FORWARD, OPTIMIZER):
             # The primary optimizer ends the step, so the others may step just after it.
@@ -225,12 +228,7 @@ class _OpenWindow:
         return [optimizer for reference, _ in self._built if (optimizer := reference()) is not None]
 
     def _parameters(self) -> list[torch.Tensor]:
-        return [
-            weight
-            for model in self._models
-            if (alive := model()) is not None
-            for weight in objects.parameters(alive)
-        ]
+        return [weight for model in self._models for weight in objects.parameters(model())]
 
     def _before_backward(self, roots: Any) -> None:
         self._passes += 1
@@ -267,7 +265,7 @@ class _OpenWindow:
             self._built.append((weakref.ref(optimizer), ()))
         self._found.optimizers.append(training.optimizer_use(optimizer, chain or ()))
         self._note_memory(training.tensor_memory(self._parameters(), self._optimizers()))
-        states = list(vars(optimizer).get("state", {}).values())
+        states = objects.optimizer_states(optimizer)
         for state in states[:: len(states) // 4 + 1]:
             for tensor in objects.tensors_in(state):
                 self._values.add_floats(tensor, f"the state of {type(optimizer).__name__}", self._chain())
@@ -282,7 +280,7 @@ class _OpenWindow:
         step = self._lines.take_step(self.step)
         is_late = self._is_first_step and self._began_late
         step.is_whole = self._context.rows.step != self.step and not self._lines.is_cut and not is_late
-        step.module_calls, self.modules.calls = dict(self.modules.calls), type(self.modules.calls)()
+        step.module_calls, self.modules.calls = dict(self.modules.calls), collections.Counter()
         self._found.steps.append(step)
         self.step = self._context.rows.step
 

@@ -44,12 +44,13 @@ _ACTS: dict[str, tuple[tuple[str, ...], traced.Act]] = {
     "checkpoint": (("torch/utils/checkpoint.py",), "checkpoint"),
     "empty_cache": (("torch/cuda/memory.py",), "empty_cache"),
 }
+_WATCHED = frozenset({*_ACTS, *_LIBRARY_FUNCTIONS})
 
 Place = tuple[str, int, str]
 
 
 class TracedLines(LineRanges):
-    """It is made for one window. `on_return` gets each function's result, and whether it called a module."""
+    """Serves one window. `on_return` gets each function's result, and whether it called a module."""
 
     max_runs = 2000
 
@@ -95,9 +96,8 @@ class TracedLines(LineRanges):
 
     def line_of_node(self, sequence: int) -> Frame | None:
         position = bisect.bisect_right(self._sequences, sequence) - 1
-        return (
-            self.chains[line][-1] if position >= 0 and (line := self._sequence_lines[position]) >= 0 else None
-        )
+        line = self._sequence_lines[position] if position >= 0 else -1
+        return self.chains[line][-1] if line >= 0 else None
 
     def _note(self, message: object) -> None:
         """Nobody asked for this trace, so what it misses is not worth a message."""
@@ -202,12 +202,6 @@ class TracedLines(LineRanges):
         self._switch(is_run=False)
         self._since_ns = perf_counter_ns()
 
-    def _running_frames(self) -> list[FrameType]:
-        return [frame for frame in interpreter.outwards(sys._getframe()) if self._follows_frame(frame)]
-
-
-_WATCHED = frozenset({*_ACTS, *_LIBRARY_FUNCTIONS})
-
 
 def _place(frame: FrameType) -> Place:
     code = frame.f_code
@@ -215,10 +209,13 @@ def _place(frame: FrameType) -> Place:
 
 
 def _holder_of_library_loop() -> int:
-    """The id of the user's innermost frame, if a library's code runs below it, as below `trainer.train()`."""
+    """The id of the user's innermost frame if it has called a library, as in `trainer.train()`. Else 0.
+
+    It is -1 if the stack has a library's frames and none of the user's.
+    """
     in_library = False
     for frame in interpreter.outwards(sys._getframe()):
         if user_code.is_users(frame.f_code.co_filename):
-            return id(frame) * in_library
+            return id(frame) if in_library else 0
         in_library |= is_third_party(frame.f_code.co_filename)
-    return -1 * in_library
+    return -1 if in_library else 0

@@ -5,12 +5,11 @@ from __future__ import annotations
 import collections
 from typing import NamedTuple
 
-from envprof.capture.annotators.own_ranges import OwnRanges
+from envprof.capture.annotators.own_ranges import PHASE_RANGES, OwnRanges
 from envprof.capture.compat import objects
-from envprof.capture.steps import phases
 from envprof.options import Options
 from envprof.store import traced
-from envprof.tracefile import own, tracks
+from envprof.tracefile import own
 
 
 class _Call(NamedTuple):
@@ -29,12 +28,9 @@ class ModuleStack:
         self._ranges.window_opened()
         self._stack: list[_Call] = []
         self._names: dict[tuple[str, bool], str] = {}
-        self._phase_names = [
-            own.range_name(own.OwnEvent(own.FRAMEWORK, name, tracks.PHASES)) for name in phases.NAMES
-        ]
 
     def enter_phase(self, phase: int) -> None:
-        self._ranges.push(self._phase_names[phase])
+        self._ranges.push(PHASE_RANGES[phase])
 
     def leave_phase(self) -> None:
         self._ranges.pop()

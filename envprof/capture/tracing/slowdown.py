@@ -25,7 +25,7 @@ class Slowdown:
     def is_seen_in(self, rows: steps.Rows) -> bool:
         """Takes the rows that have come since the last call."""
         if self._usual_ns is not None and rows["duration_ns"].max(initial=0) <= _GROWTH * self._usual_ns:
-            return False  # as nearly always, and this much is cheap
+            return False  # the usual case, and a cheap test
         rows = rows[
             (rows["flags"] == 0) & (rows["index"] > self._last_traced_step) & (rows["compile_ns"] <= 0)
         ]
@@ -40,7 +40,7 @@ class Slowdown:
         if not len(later_ns):
             return False
         usual_ns = self._usual_ns = statistics.median(self._first_durations_ns)
-        # The quickest step counts, since a stall is no reason. One or two steps alone must be far slower.
+        # The quickest step decides, so that a stall does not count. One or two steps must be far slower.
         growth = _GROWTH if len(later_ns) > 2 else _GROWTH**2
         has_grown = later_ns[-_LATEST_STEPS:].min() > growth * usual_ns
         return bool(has_grown and (later_ns - usual_ns).sum() > _MIN_LOST_NS)

@@ -34,7 +34,7 @@ class TraceTiming(Collector):
         self._windows = self._for_growth = 0
         self._last_step = 0  # the last that was asked for
         self._slowdown = self._new_slowdown()
-        self._was_spoiled = False
+        self._was_spoiled = False  # a traced step compiled, so it has to be traced again
         self._began_ns = perf_counter_ns()
         # The present segment: its first step, when its second began, and whether it has been traced.
         self._segment, self._segment_ns, self._segment_is_traced = 0, 0, True

@@ -41,11 +41,8 @@ def settings(model: object) -> traced.Settings:
             weights[parameter.dtype] += parameter.numel()
             device = parameter.device.type
     found.autocast = autocasts(device)
-    dtype = (
-        torch.get_autocast_dtype(device)
-        if found.autocast
-        else max(weights, key=weights.__getitem__, default=None)
-    )
+    commonest = max(weights, key=weights.__getitem__, default=None)
+    dtype = torch.get_autocast_dtype(device) if found.autocast else commonest
     found.dtype = str(dtype).removeprefix("torch.") if dtype else None
     if device == "cpu" and found.dtype in _HALF_SUPPORT:
         is_supported = names.find(f"ops.mkldnn.{_HALF_SUPPORT[found.dtype]}")
@@ -60,21 +57,17 @@ def settings(model: object) -> traced.Settings:
 
 
 def _stack_ns() -> int:
-    """Its cost grows with the stack's depth. A node is made a few frames below the model's call."""
+    """What anomaly detection pays to record a node's stack, a few frames below the model's call."""
     began_ns = perf_counter_ns()
     frames = traceback.format_stack()
     frame_ns = (perf_counter_ns() - began_ns) // len(frames)
     return frame_ns * (sum(interpreter.OWN_FOLDER not in frame for frame in frames) + _FRAMES_IN_MODEL)
 
 
-def held_parameters(optimizer: object) -> list[torch.Tensor]:
-    return [parameter for group in vars(optimizer).get("param_groups", ()) for parameter in group["params"]]
-
-
 def optimizer_use(optimizer: object, chain: tuple[Frame, ...]) -> traced.OptimizerUse:
     kind, groups = type(optimizer), vars(optimizer).get("param_groups") or [{}]
-    updated = [parameter for parameter in held_parameters(optimizer) if parameter.grad is not None]
-    updated = updated or [parameter for parameter in held_parameters(optimizer) if parameter.requires_grad]
+    held = objects.held_parameters(optimizer)
+    updated = [p for p in held if p.grad is not None] or [p for p in held if p.requires_grad]
     is_stock = kind.__module__.startswith("torch.optim.")
     is_dense = all(p.is_floating_point() and not (p.grad is not None and p.grad.is_sparse) for p in updated)
     return traced.OptimizerUse(
@@ -96,11 +89,9 @@ def gradients_of(
 ) -> dict[int, traced.UnusedGradients]:
     """The part of a backward pass that only one optimizer needs, by its id. 0 stands for no optimizer.
 
-    Empty unless the pass serves several. So it is also where the optimizers hold only master weights.
+    It is empty unless the pass serves several of them, and so also if they hold only master weights.
     """
-    owners = {
-        id(parameter): id(optimizer) for optimizer in optimizers for parameter in held_parameters(optimizer)
-    }
+    owners = {id(p): id(optimizer) for optimizer in optimizers for p in objects.held_parameters(optimizer)}
     leaves = {node: found for node in nodes if (found := autograd_graph.parameter(node)) is not None}
     by_owner: dict[int, list[Any]] = collections.defaultdict(list)
     for node, leaf in leaves.items():
@@ -138,18 +129,14 @@ def _only_for(leaves: list[Any], inner: list[Any]) -> tuple[list[int], list[int]
 
 def tensor_memory(
     parameters: Iterable[torch.Tensor],
-    optimizers: Iterable[object],
+    optimizers: list[object],
     nodes: Iterable[Any] = (),
     line_of_node: Callable[[int], Frame | None] = lambda sequence: None,
     others: Iterable[torch.Tensor] | None = None,
 ) -> traced.TensorMemory:
     """Activations are what the graph has saved for backward. Each storage counts once, for its first kind."""
-    optimizers = list(optimizers)
-    weights = [
-        *parameters,
-        *(parameter for optimizer in optimizers for parameter in held_parameters(optimizer)),
-    ]
-    states = [state for optimizer in optimizers for state in list(vars(optimizer).get("state", {}).values())]
+    weights = [*parameters, *(p for optimizer in optimizers for p in objects.held_parameters(optimizer))]
+    states = [state for optimizer in optimizers for state in objects.optimizer_states(optimizer)]
     devices = {found[0][0] for found in map(objects.storage, weights) if found}
     seen: set[object] = set()
 

@@ -77,38 +77,36 @@ class ValueSamples:
             self._floats.append(_Sample(_spread(tensor), chain, name))
 
     def add_result(self, result: object, chain: Chain, step: int | None, has_modules: bool) -> None:
+        """Only for a result that `wants_result` has accepted."""
         first = next(objects.tensors_in(result), None)
-        is_known = chain in self._results
-        if _is_plain(first) and not first.requires_grad and (is_known or len(self._results) < _MAX_SAMPLES):
+        if _is_plain(first) and not first.requires_grad:
             self._results.setdefault(chain, {}).setdefault(step, (first.shape, _spread(first)))
             if has_modules:
                 self._from_modules.add(chain)
 
     def wants_result(self, chain: Chain, step: int | None) -> bool:
-        return (
-            step not in self._results[chain] if chain in self._results else len(self._results) < _MAX_SAMPLES
-        )
+        if chain in self._results:
+            return step not in self._results[chain]
+        return len(self._results) < _MAX_SAMPLES
 
     def statistics(self) -> traced.Values:
         found = traced.Values(labels=self._label_count)
         paddings = [_padding(_read(sample.values), sample.chain) for sample in self._sequences]
-        found.padding = _widest([padding for padding in paddings if padding])
+        # Token types are padded with the value that they begin with, so the first of the widest is taken.
+        found.padding = max(filter(None, paddings), key=lambda padding: padding.length, default=None)
         if self._labels:
             labels = np.concatenate([_read(sample.values) for sample in self._labels])
             found.ignored_share = round(float(np.mean(labels == _IGNORED_LABEL)), 4)
         for sample in self._floats:
             bits = _read(sample.values).view(np.uint32) & 0x7FFFFFFF
             if (share := float(np.mean((bits > 0) & (bits < 0x800000)))) > found.denormal_share:
-                found.denormal_share, found.denormals_in, found.denormals_chain = (
-                    share,
-                    sample.name,
-                    sample.chain,
-                )
+                found.denormal_share = share
+                found.denormals_in, found.denormals_chain = sample.name, sample.chain
         found.constants = self._constants()
         return found
 
     def _constants(self) -> list[Chain]:
-        """A model's constant result counts only beside one that changes, or the job's input is constant."""
+        """A model's constant result counts only if another changes. Else the job's input may be constant."""
         same, changes = [], False
         for chain, by_step in self._results.items():
             first, *later = (_read(sample) for _, sample in by_step.values())
@@ -166,9 +164,8 @@ def _spread(tensor: Any) -> torch.Tensor:
 
 def _read(sample: torch.Tensor) -> NDArray[Any]:
     on_host = sample.cpu()
-    return (
-        on_host.float() if on_host.element_size() < 4 and on_host.is_floating_point() else on_host
-    ).numpy()
+    is_half = on_host.element_size() < 4 and on_host.is_floating_point()
+    return (on_host.float() if is_half else on_host).numpy()
 
 
 def _padding(rows: NDArray[Any], chain: Chain) -> traced.Padding | None:
@@ -190,9 +187,3 @@ def _padding(rows: NDArray[Any], chain: Chain) -> traced.Padding | None:
         longest=length - int(padded.min()),
         share=round(float(padded.mean()) / length, 4),
     )
-
-
-def _widest(paddings: list[traced.Padding]) -> traced.Padding | None:
-    """Token types are padded with the value that they begin with, so each step's first input is taken."""
-    length = max((padding.length for padding in paddings), default=0)
-    return next((padding for padding in paddings if padding.length == length), None)

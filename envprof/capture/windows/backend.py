@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -22,65 +21,46 @@ class Capture:
     messages: list[Message] = field(default_factory=list)
 
 
-class Backend(abc.ABC):
-    """Records one window at a time. Only `events` and `has_events` come from other threads."""
+class Backend:
+    """Records one window at a time. Only `events` and `has_events` are called from other threads.
 
-    capacity_events: int  # how many a window may hold before it is cut
-    bytes_per_event: int  # about what one takes in the trace
+    This base class records nothing, so its windows are empty.
+    """
+
+    capacity_events = 1  # how many a window may hold before it is cut
+    bytes_per_event = 1  # about how much room one event takes in the trace
     can_trace = False  # it can record shapes in one window, and carry the ranges of lines and modules
     with_shapes = False  # for the next window, whatever the options say
     survives_fork = False  # the open window can stay open while its thread forks
 
-    @abc.abstractmethod
-    def start(self) -> None: ...
+    def start(self) -> None:
+        pass
 
-    @abc.abstractmethod
     def begin_step(self, index: int | None) -> None:
         """Ends the range of the step before, and begins one for step `index` unless that is None."""
 
-    @abc.abstractmethod
     def events(self) -> int:
         """About how many events the open window holds."""
+        return 0
 
     def has_events(self) -> bool:
         """Whether the job is known to have run something in the open window."""
         return False
 
-    def abandon(self) -> None:  # noqa: B027 (optional)
+    def abandon(self) -> None:
         """Makes way for the job's profiler on this thread, since the window's own thread does not answer."""
 
     def events_in_backward(self) -> int:
         """About how many events the backward pass that is starting will add."""
         return 0
 
-    @abc.abstractmethod
-    def stop(self) -> None: ...
-
-    @abc.abstractmethod
-    def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
-        """The result of the window that was stopped last."""
-
-    def discard(self, *, orphaned: bool) -> None:
-        """Stops and keeps nothing. An orphan was still open when another profiler started."""
-        self.stop()
-
-
-class NoBackend(Backend):
-    """Its windows hold nothing."""
-
-    capacity_events = bytes_per_event = 1
-
-    def start(self) -> None:
-        pass
-
-    def begin_step(self, index: int | None) -> None:
-        pass
-
-    def events(self) -> int:
-        return 0
-
     def stop(self) -> None:
         pass
 
     def collect(self, metadata: Mapping[str, object], limit_bytes: int) -> Capture:
+        """The result of the window that was stopped last."""
         return Capture()
+
+    def discard(self, *, orphaned: bool) -> None:
+        """Stops and keeps nothing. `orphaned` means that another profiler started during this window."""
+        self.stop()

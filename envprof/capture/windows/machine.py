@@ -20,8 +20,8 @@ STARTUP_EVENTS = 50_000
 TRACED_EVENTS = 40_000
 # Nothing can stop a backward pass, so one that would overfill the window this far is left out of it.
 _BACKWARD_OVERFILL = 1.5
-_MAX_TRACED_OPENINGS = 2  # it goes on once after an early interruption, as by a fork
-_ROOM_TO_TRACE_BYTES = 100 * 2**20
+_MAX_TRACED_OPENINGS = 2  # so it can reopen once after an early interruption, such as a fork
+_ROOM_TO_TRACE_BYTES = 100 * 2**20  # with less left, it is kept for the windows that the user asked for
 
 
 @dataclass
@@ -91,7 +91,7 @@ class Windows:
         self._numbering = 0
         self._missed_start = False  # some of the wanted window has gone by unrecorded
         self._held = False  # nothing opens until the next step
-        self._off = False
+        self.off = False  # no further window opens
         self.paused = False  # another recording of ours has the profiler
         self._holders: dict[int, object] = {}  # by thread: the frame under which a C++ range is still open
         self._unsaved: Segment | None = None
@@ -99,16 +99,12 @@ class Windows:
         self._names: collections.Counter[str] = collections.Counter()
 
     @property
-    def off(self) -> bool:
-        return self._off
-
-    @property
     def can_trace(self) -> bool:
         return self._backend.can_trace
 
     @property
     def idle(self) -> bool:
-        return self.segment is None and (self._wanted is None or self._off)
+        return self.segment is None and (self._wanted is None or self.off)
 
     @property
     def resumes_anywhere(self) -> bool:
@@ -208,7 +204,7 @@ class Windows:
 
     def shut(self, *, job_ends: bool) -> None:
         """Ends all windows. It closes this thread's window, or asks another thread to close its own."""
-        self._off = True
+        self.off = True
         if job_ends and self._wanted and not self._wanted.is_of_steps:
             self._wanted = None  # it has seen all that it was meant to
         self.release()
@@ -218,37 +214,33 @@ class Windows:
 
     def give_way(self) -> None:
         """The job is starting a profiler of its own."""
-        if not self._off:
-            self._host.note(
-                Message(
-                    "job-profiler",
-                    "the job runs its own torch profiler, so envprof keeps the operators that it has and "
-                    "records no more. Steps are still timed.",
-                )
+        if not self.off:
+            text = (
+                "the job runs its own torch profiler, so envprof keeps the operators that it has and "
+                "records no more. Steps are still timed."
             )
+            self._host.note(Message("job-profiler", text))
         self.shut(job_ends=False)
 
     def give_up(self) -> None:
         """Abandons a segment whose thread does not answer. That thread drops it when it can."""
         if segment := self.segment:
             segment.orphaned = True
-            self._host.note(
-                Message(
-                    "window-lost",
-                    f"window {segment.name} is lost: only thread {segment.thread_name} can close it, "
-                    "and that thread did not return to Python or reach a hook in time.",
-                )
+            text = (
+                f"window {segment.name} is lost: only thread {segment.thread_name} can close it, "
+                "and that thread did not return to Python or reach a hook in time."
             )
+            self._host.note(Message("window-lost", text))
 
     def cancel(self) -> None:
-        """No more windows, and the open one is dropped by its thread. Any thread may call it."""
-        self._off = True
+        """Ends all windows, and asks the open one's thread to drop it. Any thread may call it."""
+        self.off = True
         if segment := self.segment:
             segment.unwanted = segment.close_requested = self.needs_poll = True
 
     def discard(self) -> None:
         """Stops this thread's window without saving it."""
-        segment, self._off = self.segment, True
+        segment, self.off = self.segment, True
         if segment and segment.thread == self._host.thread():
             self.segment = None
             try:
@@ -261,19 +253,15 @@ class Windows:
         return segment.wanted == self._wanted and segment.thread == self._wanted_on and same_steps
 
     def _due(self) -> bool:
-        if self._wanted is None or self._off or self._held:
+        if self._wanted is None or self.off or self._held:
             return False
         if self._wanted.kind == "startup" and self._startup_room <= 0:
             return False
         if self._wanted.kind == "traced" and (
-            self._traced_openings >= _MAX_TRACED_OPENINGS or self._lacks_room_to_trace()
+            self._traced_openings >= _MAX_TRACED_OPENINGS or self._room_bytes < _ROOM_TO_TRACE_BYTES
         ):
             return False
         return self.segment is None or self.segment.thread != self._wanted_on
-
-    def _lacks_room_to_trace(self) -> bool:
-        """The windows that were asked for come first."""
-        return self._room_bytes < _ROOM_TO_TRACE_BYTES
 
     def _open(self, *, at_boundary: bool) -> None:
         wanted, host = self._wanted, self._host
@@ -366,15 +354,13 @@ class Windows:
     def _wait_for_native_range(self, segment: Segment) -> None:
         if holder := self._host.native_range_holder():
             self._holders[segment.thread] = holder
-        elif not self._off:
-            self._off = True
-            self._host.note(
-                Message(
-                    "window-blocked",
-                    f"a native range was still open when window {segment.name} closed, and another window "
-                    "could then crash the job, so no more operators are recorded.",
-                )
+        elif not self.off:
+            self.off = True
+            text = (
+                f"a native range was still open when window {segment.name} closed, and another window "
+                "could then crash the job, so no more operators are recorded."
             )
+            self._host.note(Message("window-blocked", text))
 
     def _report_cut(self, segment: Segment, capture: Capture) -> None:
         limited = segment.full and segment.capacity_events < self._backend.capacity_events
@@ -383,19 +369,15 @@ class Windows:
                 text = f"window startup was cut at {capture.events:,} events. Set schedule.enable_schedule "
                 self._host.note(Message("startup-cut", text + "to false to record the whole process."))
         elif capture.truncated or limited:
-            self._off = True
-            self._host.note(
-                Message(
-                    "timeline-limit",
-                    f"the traces reached timeline_limit ({round(self._limit_bytes / 2**20, 5):g} MiB) in "
-                    f"window {segment.name}, which is cut; no more operators are recorded.",
-                )
+            self.off = True
+            text = (
+                f"the traces reached timeline_limit ({round(self._limit_bytes / 2**20, 5):g} MiB) in "
+                f"window {segment.name}, which is cut; no more operators are recorded."
             )
+            self._host.note(Message("timeline-limit", text))
         elif segment.full and self._held:
-            self._host.note(
-                Message(
-                    "window-cut",
-                    f"a step has more events than one window may hold ({segment.capacity_events:,}), "
-                    "so only its beginning is recorded.",
-                )
+            text = (
+                f"a step has more events than one window may hold ({segment.capacity_events:,}), "
+                "so only its beginning is recorded."
             )
+            self._host.note(Message("window-cut", text))

@@ -97,8 +97,7 @@ class Plan:
             return True
         if isinstance(self._schedule, Cycles):
             return self._steps_to_schedule() <= NEAR_STEPS
-        # Calling the user's schedule for future steps could have side effects, so recent steps stand in for
-        # them.
+        # Calling the user's schedule for future steps could have side effects, so go by the recent steps.
         return self._step - self._last_wanted_step <= NEAR_STEPS
 
     def _steps_to_schedule(self) -> float:
