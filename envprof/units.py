@@ -9,7 +9,7 @@ UNKNOWN = "-"
 
 
 def _scaled(value: float, units: Sequence[tuple[float, str]]) -> str:
-    """In the largest of `units` that it reaches, to three digits."""
+    """Formats `value` to three digits, in the largest of `units` that it reaches."""
     size, unit = next((found for found in units if abs(value) >= found[0] * 0.9995), units[-1])
     scaled = value / size
     digits = 0 if abs(scaled) >= 99.95 or scaled == 0 else 1 if abs(scaled) >= 9.995 else 2
@@ -36,7 +36,7 @@ def amount(value: float | None) -> str:
 
 
 def rate(value: float) -> str:
-    """To three digits or more, without a prefix."""
+    """Formats a rate to at least three digits, without a prefix such as k or M."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
 
 
@@ -51,7 +51,12 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def spans(numbers: Sequence[int], most: int = 6) -> str:
-    """Sorted numbers as `2-4, 7`."""
+    """Formats sorted numbers as `2-4, 7`."""
     runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0])]
     parts = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
     return ", ".join(parts if len(parts) <= most else [*parts[: most - 1], "...", parts[-1]])
+
+
+def numbered(noun: str, numbers: Sequence[int], most: int = 6) -> str:
+    """Names sorted numbers, as in `step 3` or `steps 2-4, 7`."""
+    return f"{noun}s {spans(numbers, most)}" if len(numbers) > 1 else f"{noun} {spans(numbers, most)}"

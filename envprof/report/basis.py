@@ -1,6 +1,6 @@
-"""What each figure and table is of: which steps, which clock, and whether it is a sum or a mean.
+"""Says what each figure and table measures: which steps, which clock, and a sum or a mean.
 
-Figures differ between sections because their bases do, so every format prints these beside them.
+Sections can disagree because their bases differ, so every format prints the basis beside the figures.
 """
 
 from __future__ import annotations
@@ -18,12 +18,8 @@ def _is_foreign(process: Process) -> bool:
     return process.steps.source == "ProfilerStep" or any(window.name == "trace" for window in process.windows)
 
 
-def _numbered(steps: list[int]) -> str:
-    return f"step{'s' * (len(steps) > 1)} {units.spans(steps)}"
-
-
 def tabled(process: Process) -> str:
-    """The steps that the operator tables cover."""
+    """Names the steps that the operator tables cover."""
     covered = overview.tabled_steps(process)
     if covered.startswith("step"):
         return f"recorded {covered}"
@@ -31,7 +27,7 @@ def tabled(process: Process) -> str:
 
 
 def ordinary(process: Process) -> str:
-    """The steps that step times and phase shares are of."""
+    """Names the steps that the step times and phase shares come from."""
     steps, noun = process.steps, "call" if process.serving else "step"
     if _is_foreign(process):
         return tabled(process)
@@ -41,7 +37,7 @@ def ordinary(process: Process) -> str:
 
 
 def _traced(process: Process) -> str:
-    return f"traced {_numbered(process.traced_steps)}" if process.traced_steps else "the traced steps"
+    return units.numbered("traced step", process.traced_steps) if process.traced_steps else "the traced steps"
 
 
 def wall(process: Process) -> str:
@@ -50,7 +46,9 @@ def wall(process: Process) -> str:
 
 def steps(process: Process) -> str:
     found = process.steps
-    text = f"Of {ordinary(process)}" + f", whose mean is {units.duration(found.mean_us)}" * (found.count > 1)
+    text = f"Of {ordinary(process)}"
+    if found.count > 1:
+        text += f", whose mean is {units.duration(found.mean_us)}"
     if (found.in_statistics or found.count) < found.count:
         text += ". Step 0, evaluation and steps slowed by recording are left out while enough others exist"
     return text
@@ -66,10 +64,8 @@ def lines(process: Process) -> str:
         return "Shares of the whole process, from samples"
     evaluation = f" and {process.evaluation.kind}" if process.evaluation else ""
     is_traced = any(spot.python_us is not None for spot in process.hotspots or ())
-    return (
-        f"Shares of the time in {ordinary(process)}{evaluation}, "
-        f"apportioned from {f'{_traced(process)} and ' * is_traced}samples"
-    )
+    sources = f"{_traced(process)} and samples" if is_traced else "samples"
+    return f"Shares of the time in {ordinary(process)}{evaluation}, apportioned from {sources}"
 
 
 def _hotspots(process: Process) -> str:
@@ -99,7 +95,7 @@ def _in_window(process: Process) -> str:
 
 
 def work(process: Process) -> str:
-    """Of the operators' efficiency."""
+    """Describes the figures of the operators' efficiency."""
     if _is_foreign(process):
         return sums(process)
     on_device = any(spot.device_us for spot in process.hotspots or ()) or bool(process.devices)
@@ -128,7 +124,7 @@ def tensors(process: Process) -> str:
 
 
 def _memory(process: Process) -> str:
-    kinds = f". Tensors: {tensors(process).lower()}" * bool(process.memory_by_kind)
+    kinds = f". Tensors: {tensors(process).lower()}" if process.memory_by_kind else ""
     return f"The most that was resident in the whole process{kinds}"
 
 
@@ -151,9 +147,9 @@ def _evaluation(process: Process) -> str:
 
 def _device_phases(process: Process) -> str:
     found = process.profiles.device_phases if process.profiles else None
-    return (
-        f"Means of {units.counted(found[0].steps, 'ordinary step')}, on the device's clock" if found else ""
-    )
+    if not found:
+        return ""
+    return f"Means of {units.counted(found[0].steps, 'ordinary step')}, on the device's clock"
 
 
 def _fixed(text: str) -> Basis:
@@ -194,7 +190,7 @@ TABLES: dict[str, Basis] = {
     **dict.fromkeys(("shapes", "flops", "operator_memory", "collectives", "framework"), sums),
 }
 
-# By the titles of `overview.facts`. The other facts name their basis themselves.
+# The keys are titles from `overview.facts`. The other facts state their own basis.
 _FACTS: dict[str, Basis] = {
     "wall": wall,
     "start": _fixed("Parts of the start-up; the imports and the model are from samples"),
@@ -212,7 +208,7 @@ _FACTS: dict[str, Basis] = {
 
 
 def of_facts(process: Process) -> list[tuple[str, str]]:
-    """The titles of the overview's facts and of the headline's figures, with the basis that they share."""
+    """Groups the overview's facts and the headline's figures by basis, as pairs of titles and basis."""
     found = {title: _FACTS[title](process) for title, _ in overview.facts(process) if title in _FACTS}
     if process.throughput:
         found["throughput"] = f"Over the time of {ordinary(process)}"
@@ -225,7 +221,7 @@ def of_facts(process: Process) -> list[tuple[str, str]]:
 
 
 def of_findings(summary: Summary) -> str:
-    """Empty if there is nothing to explain."""
+    """Returns an empty string if there is nothing to explain."""
     lead = overview.lead(summary)
     if not summary.findings or not lead.steps.count:
         return ""

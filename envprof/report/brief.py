@@ -19,12 +19,9 @@ _LARGE_COST_US, _LARGE_COST_SHARE = 2e6, 0.05
 def render(summary: Summary, *, saved: str, said: Collection[Message] = ()) -> str:
     """`said` are messages that the user has already seen."""
     process = overview.lead(summary)
-    facts = [
-        *(fact for fact in overview.facts(process) if fact[0] != "cost" or _costs_much(process)),
-        *_processes(summary),
-    ]
-    every = dict.fromkeys([*summary.messages, *(m for each in summary.processes for m in each.messages)])
-    new = [message for message in every if message not in said]
+    facts = [fact for fact in overview.facts(process) if fact[0] != "cost" or _costs_much(process)]
+    facts += _processes(summary)
+    new = [message for message in overview.messages(summary) if message not in said]
     facts += [("note", f"{printable(message.text)} [{message.id}]") for message in new[:_MAX_MESSAGES]]
     if len(new) > _MAX_MESSAGES:
         facts.append(("note", f"{len(new) - _MAX_MESSAGES} more in the report"))
@@ -39,17 +36,18 @@ def _costs_much(process: Process) -> bool:
 
 
 def _verdict(summary: Summary) -> list[str]:
-    """The first finding in full, the next in a line each."""
+    """Shows the first finding in full, and the next few in one line each."""
     lines = list(filter(None, [findings.all_clear(summary)]))
     for number, finding in enumerate(summary.findings[:_MAX_FINDINGS]):
         heading, *details = findings.lines(finding, summary)
-        can_try = finding.fix is not None and finding.fix.id in FIX_IDS
         if number == 0:
             lines += [heading, *details]
-            lines[-1] += f" Check with: envprof tune -- {_command(summary)}" * can_try
+            hint = f" Check with: envprof tune -- {_command(summary)}"
         else:
             lines.append(heading + (f", at {findings.place(finding.location)}" if finding.location else ""))
-            lines[-1] += " (envprof tune can try the fix)" * can_try
+            hint = " (envprof tune can try the fix)"
+        if finding.fix and finding.fix.id in FIX_IDS:
+            lines[-1] += hint
     if (more := len(summary.findings) - _MAX_FINDINGS) > 0:
         lines[-1] += f" (+{more} more in the report)"
     return lines

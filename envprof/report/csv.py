@@ -6,7 +6,8 @@ import csv
 import io
 
 from envprof.messages import printable
-from envprof.report.tables import Cell, tables
+from envprof.report.table_model import Cell
+from envprof.report.tables import tables
 from envprof.summary.run import Summary
 
 _FORMULA_STARTS = (

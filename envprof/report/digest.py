@@ -46,13 +46,14 @@ def markdown(summary: Summary) -> str:
 
 
 def notes(summary: Summary) -> list[str]:
-    """What is missing or cut, with the ranks that died first."""
+    """Lists what is missing or was cut short. Ranks that died come first."""
     found = [f"{ending.text} [{ending.id}]" for ending in outline.endings(summary)]
     if summary.missing_ranks:
         found.append(f"Missing ranks: {units.spans(summary.missing_ranks)}. No figure includes them.")
     found += [f"{note.text} [{note.id}]" for note in outline.notes(summary)]
-    more = len(found) - _MAX_NOTES
-    return found[:_MAX_NOTES] + [f"{more:,} more notes are in the full report."] * (more > 0)
+    if (more := len(found) - _MAX_NOTES) > 0:
+        found[_MAX_NOTES:] = [f"{more:,} more notes are in the full report."]
+    return found
 
 
 def hotspots(summary: Summary) -> list[Hotspot]:
@@ -61,7 +62,7 @@ def hotspots(summary: Summary) -> list[Hotspot]:
 
 
 def source_at(location: Location, summary: Summary, rank: int | None) -> str | None:
-    """A run holds the text of its costly lines. Another rank's copy of a file serves if the rank has none."""
+    """Finds a line's text among the costly lines of `rank`, or else among those of the other ranks."""
     processes = sorted(summary.processes, key=lambda process: process.rank != rank)
     spots = (spot for process in processes for spot in process.hotspots or ())
     wanted = (location.file, location.line)
@@ -85,8 +86,7 @@ def _render(summary: Summary, style: _Style) -> str:
 
 
 def _finding(finding: Finding, summary: Summary, style: _Style) -> Iterator[str]:
-    whose = findings.ranks(finding, summary)
-    heading = f"{finding.severity}: {finding.message}" + f" ({whose})" * bool(whose)
+    heading = f"{finding.severity}: {finding.message}{findings.ranks_in_brackets(finding, summary)}"
     yield f"{style.item}{style.prose(heading)} {style.code(f'[{finding.id}]')}"
     if finding.location:
         source = source_at(finding.location, summary, finding.rank)
@@ -103,14 +103,14 @@ def _finding(finding: Finding, summary: Summary, style: _Style) -> Iterator[str]
 
 
 def _line(location: Location, source: str | None, style: _Style) -> str:
-    """With the whole path, so that an editor or a program can open it."""
+    """Gives the whole path, so that an editor or a program can open it."""
     place = style.code(f"{location.file}:{location.line}")
     return f"{place}: {style.code(source)}" if source else place
 
 
 def _costs(summary: Summary, style: _Style) -> Iterator[str]:
     process = overview.lead(summary)
-    whose = f" ({style.prose(outline.short_label(process))})" * (len(summary.processes) > 1)
+    whose = f" ({style.prose(outline.short_label(process))})" if len(summary.processes) > 1 else ""
     if spots := hotspots(summary):
         yield from ("", f"{style.heading}Costly lines{whose}")
         for spot in spots:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from envprof import units
 from envprof.summary.findings import Figure, Finding, Location
-from envprof.summary.run import Summary
+from envprof.summary.run import Process, Summary
 
 _MAX_CALLS = 3
 _BUSY_DEVICE_IDLES = 0.05
@@ -31,7 +31,7 @@ _FORMATS: dict[str, Callable[[float], str]] = {
 
 
 def file_name(path: str) -> str:
-    """With its folder, if every package has a file of that name."""
+    """Keeps the folder of `__init__.py` and `__main__.py`, because the name alone is ambiguous."""
     folder, name = os.path.split(path)
     return f"{os.path.basename(folder)}/{name}" if folder and name in ("__init__.py", "__main__.py") else name
 
@@ -41,19 +41,19 @@ def file_line(location: Location) -> str:
 
 
 def place(location: Location) -> str:
-    """As `upload (train.py:13)`, or `train.py:13` outside any function."""
+    """Formats a location as `upload (train.py:13)`, or as `train.py:13` outside any function."""
     line = file_line(location)
     return line if location.function == "<module>" else f"{location.function} ({line})"
 
 
 def chain(finding: Finding) -> list[Location]:
-    """The calls on the way to the finding's line, without the script's call of its `main`."""
+    """Returns the calls that lead to the finding's line, without the script's call of its `main`."""
     found = finding.chain or list(filter(None, [finding.location]))
     return found[1:] if [call.function for call in found[:2]] == ["<module>", "main"] else found
 
 
 def calls(finding: Finding) -> str:
-    """The last of them. Empty if it has no line."""
+    """Formats the last few calls of the chain. The result is empty if the finding has no line."""
     return " > ".join(map(place, chain(finding)[-_MAX_CALLS:]))
 
 
@@ -61,24 +61,38 @@ def figure_text(figure: Figure) -> str:
     return _FORMATS[figure.unit](figure.value)
 
 
+def evidence(finding: Finding) -> str:
+    return "; ".join(f"{figure.label} {figure_text(figure)}" for figure in finding.evidence)
+
+
 def ranks(finding: Finding, summary: Summary) -> str:
-    """Whose figures it gives, and who else has it. Empty if that needs no saying."""
+    """Names the rank that the figures come from and the others affected, unless that is obvious."""
     if finding.rank is None or len(summary.processes) < 2:
         return ""
     others = sorted(set(finding.other_ranks) - {finding.rank})
     if not others and finding.message.startswith(f"Rank {finding.rank} "):
         return ""
-    return f"rank {finding.rank}" + f"; also {units.spans(others)}" * bool(others)
+    return f"rank {finding.rank}; also {units.spans(others)}" if others else f"rank {finding.rank}"
 
 
-def is_whole(summary: Summary) -> bool:
+def ranks_in_brackets(finding: Finding, summary: Summary) -> str:
+    whose = ranks(finding, summary)
+    return f" ({whose})" if whose else ""
+
+
+def have_enough_steps(processes: Iterable[Process]) -> bool:
+    """Whether any process took enough steps for the rules to judge it."""
+    return any(process.checkup and process.checkup.enough_steps for process in processes)
+
+
+def _is_whole(summary: Summary) -> bool:
     """Whether every rank is there and none has died."""
     return not summary.missing_ranks and all(p.status in ("finished", "running") for p in summary.processes)
 
 
 def is_healthy(summary: Summary) -> bool:
-    judged = any(process.checkup and process.checkup.enough_steps for process in summary.processes)
-    return judged and is_whole(summary) and all(finding.severity == "info" for finding in summary.findings)
+    judged = have_enough_steps(summary.processes)
+    return judged and _is_whole(summary) and all(finding.severity == "info" for finding in summary.findings)
 
 
 def _device_is_always_busy(summary: Summary) -> bool:
@@ -87,35 +101,28 @@ def _device_is_always_busy(summary: Summary) -> bool:
 
 
 def _largest_cost(summary: Summary) -> str | None:
-    """With the next thing to try."""
+    """Names the costliest line, and the next thing to try."""
     process = next((process for process in summary.processes if process.hotspots), None)
     if process is None or not process.hotspots:
         return None
     top, mfu = process.hotspots[0], process.efficiency.mfu if process.efficiency else None
     advice = _NEXT.get(top.phase or "", _NEXT["other"])
-    if top.phase in ("forward", "backward") and mfu is not None:
-        advice = _NEXT["near peak"] if mfu >= _NEAR_PEAK else advice
+    if top.phase in ("forward", "backward") and mfu is not None and mfu >= _NEAR_PEAK:
+        advice = _NEXT["near peak"]
     return f"The largest cost is {file_line(top.location)}, at {units.percent(top.share)}: {advice}."
 
 
 def all_clear(summary: Summary) -> str | None:
-    """What to say when no finding is more than information."""
+    """Returns the verdict on a run without warnings or critical findings, and otherwise None."""
     if any(finding.severity != "info" for finding in summary.findings):
         return None
-    if any(process.checkup and process.checkup.enough_steps for process in summary.processes):
-        if not is_whole(summary):
+    if have_enough_steps(summary.processes):
+        if not _is_whole(summary):
             return "None of the known causes was found in the steps that were recorded."
         if _device_is_always_busy(summary):
             return "The device is busy all the time: only less work on it makes this job faster."
-        return " ".join(
-            filter(
-                None,
-                [
-                    f"None of the known causes {'calls for a warning' if summary.findings else 'was found'}.",
-                    _largest_cost(summary),
-                ],
-            )
-        )
+        verdict = f"None of the known causes {'calls for a warning' if summary.findings else 'was found'}."
+        return " ".join(filter(None, [verdict, _largest_cost(summary)]))
     if not summary.run_id:
         return None if summary.findings else "None of the known causes was found in what a trace can show."
     if any(process.steps.count for process in summary.processes):
@@ -127,7 +134,6 @@ def lines(finding: Finding, summary: Summary, *, with_evidence: bool = False) ->
     whose = ranks(finding, summary)
     details = [calls(finding), finding.advice]
     if with_evidence:
-        figures = "; ".join(f"{figure.label} {figure_text(figure)}" for figure in finding.evidence)
-        details.append(f"{figures} [{finding.id}]".lstrip())
+        details.append(f"{evidence(finding)} [{finding.id}]".lstrip())
     heading = f"{_MARKS[finding.severity]} {finding.message}" + (f" [{whose}]" if whose else "")
     return [heading, *(f"    {detail}" for detail in details if detail)]

@@ -43,8 +43,8 @@ def _blocks(summary: Summary, saved: str | None) -> Iterator[Markup]:
 
 
 def _finding(finding: Finding, summary: Summary) -> Markup:
-    whose = findings.ranks(finding, summary)
-    lines = [_tag("b", f"{finding.severity.capitalize()}: {finding.message}" + f" ({whose})" * bool(whose))]
+    whose = findings.ranks_in_brackets(finding, summary)
+    lines = [_tag("b", f"{finding.severity.capitalize()}: {finding.message}{whose}")]
     if finding.location:
         source = digest.source_at(finding.location, summary, finding.rank)
         lines.append(_tag("code", findings.calls(finding) + (f": {source}" if source else "")))

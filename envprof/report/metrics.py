@@ -8,7 +8,7 @@ from typing import get_args
 
 from msgspec.structs import asdict
 
-from envprof.report import overview
+from envprof.report import findings, overview
 from envprof.summary.findings import Severity
 from envprof.summary.run import Steps, Summary
 
@@ -17,7 +17,7 @@ Metrics = dict[str, float]
 
 
 def of_run(summary: Summary) -> Metrics:
-    """Throughput and findings are those of all ranks, and the rest is the first rank's."""
+    """Throughput and findings cover all ranks. The other figures are the first rank's."""
     process = overview.lead(summary)
     series = process.charts.steps if process.charts else None
     highest = {
@@ -42,7 +42,7 @@ def of_run(summary: Summary) -> Metrics:
 
 
 def of_steps(steps: Steps, summary: Summary | None) -> Metrics:
-    """For some steps of the first rank. `summary` tells how much work a step does, and the findings."""
+    """Describes some steps of the first rank. `summary` supplies the work in a step, and the findings."""
     times_us = {"median": steps.median_us, "mean": steps.mean_us, "p95": steps.p95_us, "max": steps.max_us}
     found = {f"step/{name}_ms": time_us and time_us / 1000 for name, time_us in times_us.items()}
     if steps.phase_share and steps.mean_us:
@@ -55,7 +55,7 @@ def of_steps(steps: Steps, summary: Summary | None) -> Metrics:
 
 
 def named(figures: Mapping[str, float | None]) -> Metrics:
-    """What is unknown is left out."""
+    """Adds the prefix to each name, and drops the unknown values."""
     return {
         PREFIX + name: float(value)
         for name, value in figures.items()
@@ -80,9 +80,8 @@ def _rates(steps: Steps, summary: Summary) -> dict[str, float | None]:
 
 
 def _findings(summary: Summary) -> dict[str, float | None]:
-    """Without enough steps, having no findings says nothing."""
-    judged = any(process.checkup and process.checkup.enough_steps for process in summary.processes)
-    if not summary.findings and not judged:
+    """A run with too few steps reports no counts, because zero findings would look like good news."""
+    if not summary.findings and not findings.have_enough_steps(summary.processes):
         return {}
     severities = [finding.severity for finding in summary.findings]
     return {f"findings/{severity}": severities.count(severity) for severity in get_args(Severity)}

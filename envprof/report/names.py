@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 def shortened(names: Iterable[str], most_chars: int) -> dict[str, str]:
-    """Each name's short form. Those that would look the same get more room until they differ."""
+    """Maps each name to a short form. Names that would look the same stay longer, so that they differ."""
     short = {name: _without_middle(name, most_chars) for name in names}
     while len(uses := Counter(short.values())) < len(short):
         most_chars *= 2

@@ -7,19 +7,16 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from msgspec.structs import asdict
-
 from envprof import units
 from envprof.report import overview
-from envprof.report.tables import Cell, Column, Table
+from envprof.report.table_model import Column, Table
 from envprof.summary.findings import Finding
 from envprof.summary.run import PhaseShare, Process, Summary, Window
 
-PHASES = PhaseShare.__struct_fields__
-MAX_DETAILED = 4
 MAX_FINDINGS = 30
 ENDINGS = ("rank-failed", "rank-terminated", "rank-killed")  # messages that go before the findings
 _MAX_NOTES = 30
+_PHASES = PhaseShare.__struct_fields__
 _OPTIONAL = {
     "op_time": "Operators and kernels",
     "with_modules": "Time per module",
@@ -40,16 +37,16 @@ class Note:
 
 
 def by_rank(summary: Summary) -> dict[int, Process]:
-    """Of the latest attempt. A rank's helpers may bear its number too, but they take fewer steps."""
+    """Picks each rank's process in the latest attempt. Helpers can share a rank, but take fewer steps."""
     ordered = sorted(summary.processes, key=lambda process: (process.attempt or 0, process.steps.count))
     return {process.rank: process for process in ordered if process.rank is not None}
 
 
-def detailed(summary: Summary, most: int = MAX_DETAILED, notable: Iterable[int] = ()) -> list[Process]:
-    """The processes to show in full, the most important first. All, if they are few.
+def detailed(summary: Summary, most: int, notable: Iterable[int] = ()) -> list[Process]:
+    """Picks up to `most` processes to show in full, the most important first.
 
-    They are the rank of the first problem, the lead, the ranks of the other findings, the processes that did
-    not finish, and the `notable` ranks.
+    The order is: the rank of the first problem, the lead, the ranks of the other findings, the processes that
+    did not finish, and the `notable` ranks. The others are shown only if all of them fit.
     """
     latest = by_rank(summary)
     named = [(f, latest[f.rank]) for f in summary.findings if f.rank is not None and f.rank in latest]
@@ -65,7 +62,7 @@ def detailed(summary: Summary, most: int = MAX_DETAILED, notable: Iterable[int] 
 
 
 def name(summary: Summary) -> str:
-    """The run's id, or the name of the trace file, or that of the folder of several."""
+    """Returns the run's id, or else the name of the trace file or of the traces' folder."""
     paths = [process.path for process in summary.processes if process.path]
     if summary.run_id or not paths:
         return summary.run_id or "traces"
@@ -75,25 +72,24 @@ def name(summary: Summary) -> str:
 def title(summary: Summary) -> str:
     lead, count = overview.lead(summary), len(summary.processes)
     if not summary.run_id:
-        return f"{name(summary)}, " + f"{count:,} traces, " * (count > 1) + overview.headline(lead)
-    return overview.headline(lead, summary.throughput) + f", {count:,} processes" * (count > 1)
+        traces = f", {count:,} traces" if count > 1 else ""
+        return f"{name(summary)}{traces}, {overview.headline(lead)}"
+    processes = f", {count:,} processes" if count > 1 else ""
+    return overview.headline(lead, summary.throughput) + processes
 
 
 def facts(process: Process) -> list[tuple[str, str]]:
-    """The overview's facts, for formats that would close up its double spaces."""
-    return [
-        (
-            name,
-            "; ".join(map(str.strip, text.split("\n")))
-            if name == "lines"
-            else text.replace("  (", " (").replace("  ", ", "),
-        )
-        for name, text in overview.facts(process)
-    ]
+    """Returns the overview's facts with punctuation for the spacing, which HTML and Markdown collapse."""
+    return [(title, _punctuated(title, text)) for title, text in overview.facts(process)]
+
+
+def _punctuated(title: str, text: str) -> str:
+    if title == "lines":
+        return "; ".join(map(str.strip, text.split("\n")))
+    return text.replace("  (", " (").replace("  ", ", ")
 
 
 def fix_title(finding: Finding) -> str:
-    """What stands before the change that a finding proposes."""
     remarks = [f"predicted {finding.speedup:.2f}x faster"] if finding.speedup else []
     if finding.fix:
         remarks.append("changes the results" if finding.fix.changes_results else "keeps the results")
@@ -106,36 +102,29 @@ def short_label(process: Process) -> str:
     return f"rank {process.rank}" + (f", attempt {process.attempt}" if process.attempt else "")
 
 
-def phase_shares(process: Process) -> dict[str, float]:
-    shares = asdict(process.steps.phase_share) if process.steps.phase_share else {}
-    return {phase: share for phase, share in shares.items() if share is not None}
-
-
 def processes_table(summary: Summary) -> Table:
     columns = (
         Column("rank", "rank", "id"),
-        Column("status", "status", "text"),
-        Column("count", "steps", "count"),
-        Column("median_us", "median", "us"),
-        Column("p95_us", "p95", "us"),
-        *(Column(phase, phase, "share") for phase in PHASES),
-        Column("peak_memory_bytes", "memory", "bytes"),
+        Column.text("status"),
+        Column.count("count", "steps"),
+        Column.time("median"),
+        Column.time("p95"),
+        *(Column(phase, phase, "share") for phase in _PHASES),
+        Column.size("peak_memory", "memory"),
         Column("attempt", "attempt", "id"),
-        Column("path", "path", "text"),
+        Column.text("path"),
     )
-    rows: list[tuple[Cell, ...]] = [
+    rows = [
         (
             *(each.rank, each.status, each.steps.count, each.steps.median_us, each.steps.p95_us),
-            *map(phase_shares(each).get, PHASES),
+            *map(overview.phase_shares(each).get, _PHASES),
             *(each.peak_memory_bytes, each.attempt or None, each.path),
         )
         for each in summary.processes
     ]
-    used = [index for index in range(len(columns)) if any(row[index] is not None for row in rows)]
-    rows = [tuple(row[index] for index in used) for row in rows]
     steps = "ordinary steps" if summary.run_id else "recorded steps"
     basis = f"Times and shares are of each process's {steps}. A phase includes its waits for other ranks"
-    return Table("processes", "Processes", tuple(columns[index] for index in used), rows, basis=basis)
+    return Table("processes", "Processes", columns, rows, basis=basis).without_empty_columns()
 
 
 def endings(summary: Summary) -> list[Note]:
@@ -143,7 +132,7 @@ def endings(summary: Summary) -> list[Note]:
 
 
 def notes(summary: Summary) -> list[Note]:
-    """Each of the other messages once, however many processes gave it."""
+    """Lists the messages other than the endings. Each appears once, however many processes gave it."""
     givers: dict[tuple[str, str], list[Process]] = {
         (m.id, m.text): [] for m in summary.messages if m.id not in ENDINGS
     }
@@ -166,13 +155,13 @@ def _whose(processes: list[Process], summary: Summary) -> str:
 
 
 def not_recorded(process: Process) -> dict[str, str]:
-    """Each option that was off, with what it would have added."""
+    """Maps each option that was off to what it would have added."""
     optional = _OPTIONAL | (_OPTIONAL_WITH_RANKS if (process.world_size or 0) > 1 else {})
     return {option: what for option, what in optional.items() if (process.options or {}).get(option) is False}
 
 
 def settings(process: Process) -> dict[str, dict[str, str]]:
-    """Titled groups of names and values."""
+    """Returns the options, versions and hardware as text, each under its heading."""
     groups = {"Options": process.options, "Versions": process.versions, "Hardware": process.hardware}
     return {
         heading: {name: _setting(name, value) for name, value in group.items() if value is not None}
@@ -188,12 +177,16 @@ def _setting(name: str, value: object) -> str:
 
 
 def window_remark(window: Window) -> str:
-    steps = [f"step{'s' * (len(window.steps) > 1)} {units.spans(window.steps)}"] * bool(window.steps)
-    return ", ".join(steps + ["cut short"] * (not window.complete) + ["in the tables"] * window.in_tables)
+    parts = [
+        units.numbered("step", window.steps) if window.steps else None,
+        None if window.complete else "cut short",
+        "in the tables" if window.in_tables else None,
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def fitted(render: Callable[[int], str], rows: int, most_bytes: int) -> str:
-    """What `render` gives for `rows` rows a table, or for as many fewer as it takes to fit."""
+    """Renders with `rows` rows in each table, and then with fewer until the text fits."""
     while (size_bytes := len((text := render(rows)).encode())) > most_bytes and rows > 1:
         rows = max(min(rows // 2, rows * most_bytes // size_bytes), 1)
     return text

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from msgspec.structs import asdict
 
 from envprof import units
-from envprof.messages import printable
+from envprof.messages import Message, printable
 from envprof.report.findings import file_line
 from envprof.report.names import shortened
-from envprof.summary.activity import Throughput
+from envprof.summary.activity import Throughput, Wall
 from envprof.summary.run import Process, Summary
 
 _TOP_OPERATORS = _TOP_LINES = 3
@@ -21,6 +21,7 @@ _MIN_SHOWN = 0.005
 _MIN_TENSOR_BYTES = 10e6
 _MAX_REPLAY_ERROR = 0.05
 _LONG_STARTUP_US, _LONG_STARTUP = 5e6, 0.2
+_COMMUNICATION_OPERATORS = ("record_param_comms", "c10d::", "nccl")
 WALL_NAMES = {"startup": "start-up", "after": "after the last step"}
 _STATUS = {
     "running": "still running",
@@ -35,8 +36,14 @@ def clipped(text: str, most_chars: int) -> str:
 
 
 def lead(summary: Summary) -> Process:
-    """The process that stands for the run: the first that took steps, of the latest attempt."""
+    """Returns the process that represents the run: the first of the latest attempt that took steps."""
     return max(summary.processes, key=lambda process: (process.attempt or 0, process.steps.count > 0))
+
+
+def messages(summary: Summary) -> list[Message]:
+    """Lists the messages of the run and of its processes, without repeats."""
+    of_processes = (message for process in summary.processes for message in process.messages)
+    return list(dict.fromkeys([*summary.messages, *of_processes]))
 
 
 def label(process: Process) -> str:
@@ -49,7 +56,7 @@ def label(process: Process) -> str:
 
 
 def headline(process: Process, throughput: Throughput | None = None) -> str:
-    """`throughput` is that of all the ranks, where the process stands for its run."""
+    """Pass the `throughput` of all ranks if the process represents its whole run."""
     steps = process.steps
     work = units.counted(steps.count, "call" if process.serving else "step") if steps.count else "no steps"
     time_us = steps.total_us if steps.count else process.elapsed_us
@@ -60,7 +67,8 @@ def headline(process: Process, throughput: Throughput | None = None) -> str:
     if process.startup_us is not None:
         work += f" (+{units.duration(process.startup_us)} start-up)"
     text = ", ".join(filter(None, [process.script, work, process.device, _STATUS.get(process.status)]))
-    figures = ", ".join(filter(None, [_rates(throughput or process.throughput), _mfu(process)]))
+    speeds = [f"{rate} {unit}" for unit, rate in rates(throughput or process.throughput).items()]
+    figures = ", ".join(filter(None, [*speeds, _mfu(process)]))
     return f"{text}: {figures}" if figures else text
 
 
@@ -71,36 +79,57 @@ def _mfu(process: Process) -> str | None:
     return f"{units.percent(process.efficiency.mfu)} of {whose} peak (MFU)"
 
 
-def _rates(throughput: Throughput | None) -> str:
-    rates = {"samples": throughput.samples_per_s, "tokens": throughput.tokens_per_s} if throughput else {}
-    return ", ".join(f"{units.rate(rate)} {unit}/s" for unit, rate in rates.items() if rate)
+def rates(throughput: Throughput | None) -> dict[str, str]:
+    """Returns the known rates, formatted, by unit."""
+    found = {"samples/s": throughput.samples_per_s, "tokens/s": throughput.tokens_per_s} if throughput else {}
+    return {unit: units.rate(rate) for unit, rate in found.items() if rate}
+
+
+def phase_shares(process: Process) -> dict[str, float]:
+    shares = asdict(process.steps.phase_share) if process.steps.phase_share else {}
+    return {phase: share for phase, share in shares.items() if share is not None}
 
 
 def wall_shares(process: Process) -> dict[str, float]:
-    """By the parts' names in words, in the order of time."""
+    """Returns each part's share of the wall time, by display name, in chronological order."""
     wall = process.wall
     if wall is None or not wall.total_us:
         return {}
     names = WALL_NAMES | {"evaluation": process.evaluation.kind if process.evaluation else "evaluation"}
-    names |= {"steps": "calls"} if process.serving else {} if process.steps.count else {"after": "no steps"}
+    if process.serving:
+        names["steps"] = "calls"
+    elif not process.steps.count:
+        names["after"] = "no steps"
     return {names.get(name, name): time_us / wall.total_us for name, time_us in wall.parts_us().items()}
+
+
+def startup_parts_us(wall: Wall) -> dict[str, float]:
+    parts_us = asdict(wall.startup) if wall.startup else {}
+    return {name.removesuffix("_us").replace("_", " "): time_us for name, time_us in parts_us.items()}
+
+
+def critical_path_shares(process: Process) -> dict[str, float] | None:
+    """Returns None if there is no replay, or if it missed the measured step time."""
+    path = process.critical_path
+    return None if path is None or abs(path.error) > _MAX_REPLAY_ERROR else path.shares
+
+
+def _shares_text(shares: Iterable[tuple[str, float]]) -> str:
+    return "  ".join(f"{name} {units.percent(share)}" for name, share in shares)
 
 
 def _wall(process: Process) -> str:
     ranked = sorted(wall_shares(process).items(), key=lambda item: -item[1])
-    return "  ".join(f"{name} {units.percent(share)}" for name, share in ranked if share >= _MIN_SHOWN)
+    return _shares_text((name, share) for name, share in ranked if share >= _MIN_SHOWN)
 
 
 def _startup(process: Process) -> str | None:
     wall = process.wall
     if not (wall and wall.startup) or wall.startup_us < max(_LONG_STARTUP_US, _LONG_STARTUP * wall.total_us):
         return None
-    ranked = sorted(asdict(wall.startup).items(), key=lambda item: -item[1])
-    return "  ".join(
-        f"{name.removesuffix('_us').replace('_', ' ')} {units.duration(time_us)}"
-        for name, time_us in ranked
-        if time_us >= _MIN_SHOWN * wall.startup_us
-    )
+    ranked = sorted(startup_parts_us(wall).items(), key=lambda item: -item[1])
+    least_us = _MIN_SHOWN * wall.startup_us
+    return "  ".join(f"{name} {units.duration(time_us)}" for name, time_us in ranked if time_us >= least_us)
 
 
 def _serving(process: Process) -> str | None:
@@ -123,7 +152,7 @@ def _segments(process: Process) -> str | None:
 
 
 def facts(process: Process) -> list[tuple[str, str]]:
-    """Titles with their texts. What is unknown is left out."""
+    """Returns the title and text of each fact that is known."""
     found = {
         "wall": _wall(process),
         "start": _startup(process),
@@ -143,7 +172,7 @@ def facts(process: Process) -> list[tuple[str, str]]:
 
 
 def fact_lines(titled: Iterable[tuple[str, str]]) -> list[str]:
-    """As plain text, with each title in a margin."""
+    """Lays the facts out as plain text, with the titles in a margin."""
     return [
         f"{'' if number else title:8}{line}"
         for title, text in titled
@@ -152,7 +181,7 @@ def fact_lines(titled: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def tabled_steps(process: Process) -> str:
-    """What the operator tables cover."""
+    """Names the steps that the operator tables cover."""
     windows = [window for window in process.windows if window.in_tables]
     steps = sorted({step for window in windows for step in window.steps})
     kinds = {window.name.partition(".")[0] for window in windows}
@@ -160,7 +189,7 @@ def tabled_steps(process: Process) -> str:
         return "start-up and step 0" if steps else "start-up" if process.steps.count else "whole run"
     if "process" in kinds or (kinds == {"trace"} and not steps):
         return "whole trace" if "trace" in kinds else "whole process"
-    return f"step{'s' * (len(steps) > 1)} {units.spans(steps)}" if steps else "parts of steps"
+    return units.numbered("step", steps) if steps else "parts of steps"
 
 
 def _step_times(process: Process) -> str | None:
@@ -173,13 +202,12 @@ def _step_times(process: Process) -> str | None:
 
 
 def _phases(process: Process) -> str | None:
-    shares = asdict(process.steps.phase_share) if process.steps.phase_share else {}
-    ranked = sorted(((share, name) for name, share in shares.items() if share), reverse=True)
-    return "  ".join(f"{name} {units.percent(share)}" for share, name in ranked)
+    ranked = sorted(((share, name) for name, share in phase_shares(process).items() if share), reverse=True)
+    return _shares_text((name, share) for share, name in ranked)
 
 
 def _lines(process: Process) -> str:
-    """One to a line of text."""
+    """Each costly line gets a line of text."""
     shown = [spot for spot in (process.hotspots or [])[:_TOP_LINES] if spot.share >= _MIN_LINE_SHARE]
     texts = (clipped(printable(spot.source or ""), _MAX_SOURCE_CHARS) for spot in shown)
     return "\n".join(
@@ -190,14 +218,13 @@ def _lines(process: Process) -> str:
 
 def _modules(process: Process) -> str:
     shown = [each for each in (process.module_classes or [])[:_TOP_LINES] if each.share >= _MIN_LINE_SHARE]
-    return "  ".join(f"{clipped(each.kind, _MAX_NAME_CHARS)} {units.percent(each.share)}" for each in shown)
+    return _shares_text((clipped(each.kind, _MAX_NAME_CHARS), each.share) for each in shown)
 
 
 def _top_operators(process: Process) -> str | None:
     listed, covered = process.operators, tabled_steps(process)
-    if segment := max(
-        (s for s in process.segments or () if s.operators), key=lambda s: s.total_us or 0, default=None
-    ):
+    if segments := [segment for segment in process.segments or () if segment.operators]:
+        segment = max(segments, key=lambda each: each.total_us or 0)
         listed, covered = segment.operators, f"segment from step {segment.first_step:,}"
     operators = [operator for operator in listed or () if operator.kind == "operator"]
     on_device = any(operator.self_device_us for operator in operators)
@@ -207,37 +234,33 @@ def _top_operators(process: Process) -> str | None:
         return None
     top = sorted(times, reverse=True)[:_TOP_OPERATORS]
     short = shortened((name for _, name in top), _MAX_NAME_CHARS)
-    text = "  ".join(f"{short[name]} {units.percent(time_us / total_us)}" for time_us, name in top)
+    text = _shares_text((short[name], time_us / total_us) for time_us, name in top)
+    if not on_device:
+        return f"{text}  ({covered})"
     communication_us = sum(device.communication_us for device in process.devices or ())
-    shown_us = sum(
-        time_us for time_us, name in times if name.startswith(("record_param_comms", "c10d::", "nccl"))
-    )
-    communicates = on_device and shown_us < communication_us / 2
-    basis = "device time" + " without communication" * communicates + ", " if on_device else ""
-    return f"{text}  ({basis}{covered})"
+    listed_us = sum(time_us for time_us, name in times if name.startswith(_COMMUNICATION_OPERATORS))
+    basis = "device time without communication" if listed_us < communication_us / 2 else "device time"
+    return f"{text}  ({basis}, {covered})"
 
 
 def _memory(process: Process) -> str | None:
     if not process.peak_memory_bytes:
         return None
     trend = process.checkup.memory_trend if process.checkup else None
-    text = units.size(process.peak_memory_bytes) + (
-        f", {trend}" if trend in ("flat", "growing") else " at the peak"
-    )
+    peak = units.size(process.peak_memory_bytes)
+    text = f"{peak}, {trend}" if trend in ("flat", "growing") else f"{peak} at the peak"
     parts_bytes = process.memory_by_kind.parts_bytes() if process.memory_by_kind else {}
     if (tensors_bytes := sum(parts_bytes.values())) < _MIN_TENSOR_BYTES:
         return text
     ranked = sorted(parts_bytes.items(), key=lambda item: -item[1])[:_TOP_LINES]
-    kinds = "  ".join(f"{kind} {units.percent(size / tensors_bytes)}" for kind, size in ranked if size)
+    kinds = _shares_text((kind, size / tensors_bytes) for kind, size in ranked if size)
     return f"{text}; tensors {units.size(tensors_bytes)}: {kinds}"
 
 
 def _critical_path(process: Process) -> str | None:
-    path = process.critical_path
-    if path is None or abs(path.error) > _MAX_REPLAY_ERROR:
+    if (shares := critical_path_shares(process)) is None:
         return None
-    shown = [f"{kind} {units.percent(share)}" for kind, share in path.shares.items() if share >= _MIN_SHOWN]
-    return "  ".join(shown) + "  (critical path)"
+    return _shares_text(item for item in shares.items() if item[1] >= _MIN_SHOWN) + "  (critical path)"
 
 
 def _devices(process: Process) -> str:

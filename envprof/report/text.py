@@ -9,10 +9,12 @@ from envprof import units
 from envprof.messages import Message, printable
 from envprof.report import basis, findings, outline, overview
 from envprof.report.names import shortened
-from envprof.report.tables import Cell, Table, Unit, tables
+from envprof.report.table_model import Cell, Table, Unit
+from envprof.report.tables import tables
 from envprof.summary.run import Process, Summary
 
 _MAX_NAME_CHARS = 72
+_MAX_WINDOWS = 10
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "us": units.duration,
     "bytes": units.size,
@@ -28,15 +30,15 @@ def render(summary: Summary, *, sort: str | None = None, rows: int | None = None
     if summary.missing_ranks:
         lines.append(f"missing ranks {units.spans(summary.missing_ranks, most=50)}")
     lines += _notes(message for message in summary.messages if message.id in outline.ENDINGS)
-    lines += filter(None, [findings.all_clear(summary)])
+    if verdict := findings.all_clear(summary):
+        lines.append(verdict)
     for finding in summary.findings:
         lines += findings.lines(finding, summary, with_evidence=True)
         if fix := finding.fix:
-            lines += [
-                f"    {outline.fix_title(finding)}:",
-                *(f"        {line}" for line in fix.change.splitlines()),
-            ]
-    lines += [f"basis   {text}" for text in [basis.of_findings(summary)] if text]
+            lines.append(f"    {outline.fix_title(finding)}:")
+            lines += [f"        {line}" for line in fix.change.splitlines()]
+    if text := basis.of_findings(summary):
+        lines.append(f"basis   {text}")
     lines += _notes(message for message in summary.messages if message.id not in outline.ENDINGS)
     is_large = any(message.id == "tables-trimmed" for message in summary.messages)
     for process in summary.processes:
@@ -64,8 +66,11 @@ def render_table(table: Table) -> list[str]:
         width = max(map(len, texts))
         columns.append([text.ljust(width) if column.unit == "text" else text.rjust(width) for text in texts])
     lines = [table.title, *("  " + "  ".join(row) for row in zip(*columns, strict=True))]
-    lines += [f"  ... {table.omitted_rows:,} more (--rows -1 shows all)"] * bool(table.omitted_rows)
-    return lines + [f"  basis: {table.basis}"] * bool(table.basis)
+    if table.omitted_rows:
+        lines.append(f"  ... {table.omitted_rows:,} more (--rows -1 shows all)")
+    if table.basis:
+        lines.append(f"  basis: {table.basis}")
+    return lines
 
 
 def _notes(messages: Iterable[Message]) -> list[str]:
@@ -78,9 +83,9 @@ def _process(process: Process, *, with_basis: bool) -> list[str]:
     if with_basis and (bases := basis.of_facts(process)):
         lines += overview.fact_lines([("basis", "\n".join(f"{titles}: {text}" for titles, text in bases))])
     windows = [window for window in process.windows if window.trace]
-    for window in windows[:10]:
+    for window in windows[:_MAX_WINDOWS]:
         remark = outline.window_remark(window)
-        lines.append(f"trace   {window.trace}" + f"  ({remark})" * bool(remark))
-    if len(windows) > 10:
-        lines.append(f"trace   ... {len(windows) - 10:,} more")
+        lines.append(f"trace   {window.trace}  ({remark})" if remark else f"trace   {window.trace}")
+    if (more := len(windows) - _MAX_WINDOWS) > 0:
+        lines.append(f"trace   ... {more:,} more")
     return lines + _notes(process.messages)

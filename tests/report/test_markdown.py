@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from envprof.messages import printable
 from envprof.report import markdown
 from envprof.report.markdown import blocks
-from envprof.report.tables import Column, Table
+from envprof.report.table_model import Column, Table
 from tests.report.builders import named, operators, ranks, run, stall
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

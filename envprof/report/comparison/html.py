@@ -15,7 +15,7 @@ _MIN_REACH = 0.05
 
 
 class _Scale(NamedTuple):
-    """Positions across the picture of the interval, in per cent."""
+    """Horizontal positions in the picture of the interval, in per cent."""
 
     low: float
     estimate: float

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from envprof import units
 from envprof.report.findings import place
 from envprof.report.overview import WALL_NAMES
-from envprof.report.tables import Cell, Column, Table
+from envprof.report.table_model import NAME, Column, Table, calls_cell, rows_of
 from envprof.summary.comparison import Comparison, Side
 
-DEFAULT_ROWS = 15
+_DEFAULT_ROWS = 15
 TITLES = {
     "gate": "Gate",
     "cause": "Cause",
@@ -42,12 +41,13 @@ def headline(found: Comparison) -> str:
         return f"{verdict}: no step time to compare"
     interval = f"{change.confidence:.0%} interval {signed(change.low)} to {signed(change.high)}"
     what = "time per sample" if found.per_sample else "step time"
-    what += " with evaluation" * bool(found.base.evaluation_step_us or found.new.evaluation_step_us)
+    if found.base.evaluation_step_us or found.new.evaluation_step_us:
+        what += " with evaluation"
     return f"{verdict}: {what} {signed(change.estimate)} ({interval})"
 
 
 def facts(found: Comparison) -> list[tuple[str, str]]:
-    """Titled sentences, the most important first."""
+    """Returns the title and text of each fact, the most important first."""
     every = (
         ("gate", _gate(found)),
         ("cause", _cause(found)),
@@ -68,7 +68,7 @@ def _gate(found: Comparison) -> str:
         return f"passed: within {limit}"
     if found.chance_above_limit is None:
         return f"undecided against {limit}"
-    chance = f"{min(found.chance_above_limit, 0.99):.0%}" + " or more" * (found.chance_above_limit > 0.99)
+    chance = "99% or more" if found.chance_above_limit > 0.99 else f"{found.chance_above_limit:.0%}"
     return f"{found.gate}: above {limit} with a chance of {chance}"
 
 
@@ -80,10 +80,13 @@ def _cause(found: Comparison) -> str:
     if cause.phases:
         *first, last = cause.phases
         words += f" in {', '.join(first)} and {last}" if first else f" in {last}"
-    words += ", in stalls rather than in every step" * cause.in_stalls
-    words += f", at {place(cause.location)}" if cause.location else ""
-    several = found.new.processes > 1 and found.new.rank is not None
-    return words + f", on rank {found.new.rank}" * several
+    if cause.in_stalls:
+        words += ", in stalls rather than in every step"
+    if cause.location:
+        words += f", at {place(cause.location)}"
+    if found.new.processes > 1 and found.new.rank is not None:
+        words += f", on rank {found.new.rank}"
+    return words
 
 
 def _operators(found: Comparison) -> str:
@@ -93,7 +96,7 @@ def _operators(found: Comparison) -> str:
     telling = [each for each in found.operators if not each.name.startswith("autograd::engine::")]
     named = [f"{e.name} ({_kind(e.kind)})" for e in (telling or found.operators)[:_MAX_OPERATORS_NAMED]]
     more = len(found.operators) - len(named)
-    return ", ".join(named) + f" and {more:,} more" * bool(more)
+    return ", ".join(named) + (f" and {more:,} more" if more else "")
 
 
 def _kind(kind: str) -> str:
@@ -105,10 +108,10 @@ def _step(found: Comparison) -> str:
         return ""
     times = " -> ".join(
         units.duration(side.mean_step_us)
-        + f" + {units.duration(side.evaluation_step_us)} evaluation" * bool(side.evaluation_step_us)
+        + (f" + {units.duration(side.evaluation_step_us)} evaluation" if side.evaluation_step_us else "")
         for side in (found.base, found.new)
     )
-    text = f"{times} as measured ({signed(found.measured_change)}{' per sample' * found.per_sample})"
+    text = f"{times} as measured ({signed(found.measured_change)}{' per sample' if found.per_sample else ''})"
     if abs(found.measured_change - found.change.estimate) > _UNEXPLAINED:
         text += "; the estimate leaves out what the machine's speed and load explain"
     return text
@@ -145,7 +148,7 @@ def _memory(found: Comparison) -> str:
         ("device peak", base.peak_device_memory_bytes, new.peak_device_memory_bytes),
     ):
         if before and after:
-            change = f" ({signed(after / before - 1)})" * (abs(after / before - 1) > _NOTABLE_MEMORY)
+            change = f" ({signed(after / before - 1)})" if abs(after / before - 1) > _NOTABLE_MEMORY else ""
             parts.append(f"{name} {units.size(before)} -> {units.size(after)}{change}")
     return ", ".join(parts)
 
@@ -159,32 +162,24 @@ def describe(side: Side) -> str:
 
 
 def tables(found: Comparison, rows: int | None) -> list[Table]:
-    """Those that have rows. `rows` is -1 for all."""
-    rows = DEFAULT_ROWS if rows is None else rows
-    every = [_phases(found), _lines(found), _operator_table(found), _sides(found)]
-    return [
-        _limited(table, rows) if table.key in ("lines", "operators") else table
-        for table in every
-        if table.rows
-    ]
+    """Returns the tables that have rows. `rows` is -1 for all."""
+    rows = _DEFAULT_ROWS if rows is None else rows
+    every = [_phases(found), _lines(found).limited(rows), _operator_table(found).limited(rows), _sides(found)]
+    return [table for table in every if table.rows or table.omitted_rows]
 
 
-def _limited(table: Table, rows: int) -> Table:
-    return table if rows < 0 else replace(table, rows=table.rows[:rows], omitted_rows=len(table.rows[rows:]))
-
-
-_TIMES = (Column("base_us", "base", "us"), Column("new_us", "new", "us"))
+_TIMES = (Column.time("base"), Column.time("new"))
 
 
 def _phases(found: Comparison) -> Table:
     columns = (
-        Column("name", "phase", "text"),
+        Column.text("name", "phase"),
         *_TIMES,
         Column("base_share", "base share", "share"),
         Column("new_share", "new share", "share"),
         Column("change", "adds to the step", "share"),
     )
-    rows: list[tuple[Cell, ...]] = [
+    rows = [
         (each.name, each.base_us, each.new_us, each.base_share, each.new_share, round(each.change, 3) + 0)
         for each in found.phases
     ]
@@ -192,34 +187,23 @@ def _phases(found: Comparison) -> Table:
 
 
 def _lines(found: Comparison) -> Table:
-    columns = (Column("phase", "phase", "text"), Column("location", "line", "text"), *_TIMES)
-    rows: list[tuple[Cell, ...]] = [(e.phase, place(e.location), e.base_us, e.new_us) for e in found.lines]
+    columns = (Column.text("phase"), Column.text("location", "line"), *_TIMES)
+    rows = [(each.phase, place(each.location), each.base_us, each.new_us) for each in found.lines]
     return Table("lines", "Source lines, in a step", columns, rows)
 
 
 def _operator_table(found: Comparison) -> Table:
-    has_flops = any(each.base_flops or each.new_flops for each in found.operators or ())
-    columns = (
-        Column("kind", "change", "text"),
-        Column("name", "name", "text"),
-        Column("base_calls", "base calls", "count"),
-        Column("new_calls", "new calls", "count"),
-        *_TIMES,
-        *(Column("base_flops", "base FLOPs", "flops"), Column("new_flops", "new FLOPs", "flops")) * has_flops,
-    )
-    rows: list[tuple[Cell, ...]] = [
-        (
-            *(_kind(each.kind), each.name, _whole(each.base_calls), _whole(each.new_calls)),
-            *(each.base_us, each.new_us, *(each.base_flops, each.new_flops) * has_flops),
-        )
-        for each in found.operators or ()
+    changes = found.operators or []
+    figures: tuple[Column, ...] = _TIMES
+    if any(each.base_flops or each.new_flops for each in changes):
+        figures += (Column("base_flops", "base FLOPs", "flops"), Column("new_flops", "new FLOPs", "flops"))
+    rows = [
+        (_kind(each.kind), each.name, calls_cell(each.base_calls), calls_cell(each.new_calls), *row)
+        for each, row in zip(changes, rows_of(figures, changes), strict=True)
     ]
+    calls = Column.count("base_calls"), Column.count("new_calls")
     title = "Operators, in a recorded step" if found.new.calls_per_step else "Operators, in all"
-    return Table("operators", title, columns, rows)
-
-
-def _whole(calls: float) -> float:
-    return int(calls) if calls % 1 == 0 else calls
+    return Table("operators", title, (Column.text("kind", "change"), NAME, *calls, *figures), rows)
 
 
 def _sides(found: Comparison) -> Table:
@@ -234,10 +218,10 @@ def _sides(found: Comparison) -> Table:
         ("peak memory", "peak_memory_bytes", units.size),
         ("peak device memory", "peak_device_memory_bytes", units.size),
     )
-    rows: list[tuple[Cell, ...]] = []
+    rows = []
     for title, name, worded in figures:
         values = getattr(found.base, name), getattr(found.new, name)
         if values != (None, None):
             rows.append((title, *map(worded, values)))
-    columns = (Column("name", "figure", "text"), Column("base", "base", "id"), Column("new", "new", "id"))
+    columns = (Column.text("name", "figure"), Column("base", "base", "id"), Column("new", "new", "id"))
     return Table("sides", "As measured", columns, rows)

@@ -28,8 +28,7 @@ def of_steps(process: Process) -> Figures:
         times_us = {noun: steps.median_us}
     figures = [(title, units.duration(us)) for title, us in times_us.items() if us is not None]
     if found := process.throughput:
-        rates = {"samples/s": found.samples_per_s, "tokens/s": found.tokens_per_s}
-        figures += [(title, units.rate(rate)) for title, rate in rates.items() if rate]
+        figures += overview.rates(found).items()
         if found.batch_shape:
             figures.append(("batch shape", " x ".join(map(str, found.batch_shape))))
     if serving:
@@ -45,7 +44,7 @@ def of_efficiency(process: Process) -> Figures:
     if (found := process.efficiency) is None:
         return []
     amounts = {"FLOP/s": found.flops_per_s, "FLOPs in a step": found.flops_per_step}
-    figures = [("of the peak (MFU)", units.percent(found.mfu))] * (found.mfu is not None)
+    figures = [("of the peak (MFU)", units.percent(found.mfu))] if found.mfu is not None else []
     return figures + [(title, units.amount(amount)) for title, amount in amounts.items() if amount]
 
 
@@ -63,12 +62,6 @@ def bar(shares: Mapping[str, float]) -> Bar:
 def tensor_bar(process: Process) -> Bar:
     parts_bytes = process.memory_by_kind.parts_bytes() if process.memory_by_kind else {}
     return bar({kind: size / sum(parts_bytes.values()) for kind, size in parts_bytes.items() if size})
-
-
-def critical_path_bar(process: Process) -> Bar:
-    """Empty where the overview withholds it, because the replay missed the measured time."""
-    is_told = process.critical_path and "limit" in dict(overview.facts(process))
-    return bar(process.critical_path.shares) if process.critical_path and is_told else []
 
 
 def device_bar(device: Device) -> Bar:

@@ -1,4 +1,4 @@
-"""Trees as boxes, each below its parent: the sampled stacks, and the modules."""
+"""Lays out the flame graphs of the sampled stacks and of the modules. Each box is below its parent."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _name(node: FlameNode, file: str) -> str:
 
 
 def module_boxes(modules: Sequence[ModuleTime]) -> list[Box]:
-    """By forward and backward time together, on the device if there is one."""
+    """A box's width is its forward plus backward time, on the device if there is one."""
     on_device = any(module.forward_device_us for module in modules)
     branches = [_module(module, on_device) for module in modules]
     total_us = sum(branch.time_us for branch in branches if branch.depth == 0)
@@ -71,12 +71,12 @@ def _module(module: ModuleTime, on_device: bool) -> _Branch:
         time_us=(forward_us or 0) + (backward_us or 0),
         style="module",
         label=f"{path.rpartition('.')[2]} ({kind})" if module.depth else path,
-        reading=f"{path} ({kind}): {times}" + " on the device" * on_device,
+        reading=f"{path} ({kind}): {times}" + (" on the device" if on_device else ""),
     )
 
 
 def _laid_out(branches: Iterable[_Branch], total_us: float) -> list[Box]:
-    """Each branch is followed by those below it. One that would overhang its parent is cut to fit."""
+    """`branches` are in depth-first order. A box that would overhang its parent is cut to fit."""
     boxes = []
     room = {0: (0.0, 100.0)}  # by depth: where the next box starts, and where its parent ends
     for depth, time_us, *texts in branches:

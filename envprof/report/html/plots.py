@@ -1,4 +1,4 @@
-"""Series as shapes. A plot's own units are one per point across and 100 down; the page stretches them."""
+"""Draws series as SVG paths. A plot is one unit wide for each point and 100 high, and the page scales it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Plot:
 
 
 def step_plots(series: StepSeries, stalled_steps: Collection[int] = ()) -> list[Plot]:
-    """The phases, on the scale of ordinary steps; and the longest steps, if that scale hides them."""
+    """Plots the phases on the scale of ordinary steps. A second plot shows the longest steps if needed."""
     points = len(series.mean_us)
     marked = {0, *(point for marks in series.marks.values() for point in marks.points)}
     plain_us = [us for point, us in enumerate(series.mean_us) if point not in marked]
@@ -56,12 +56,12 @@ def step_plots(series: StepSeries, stalled_steps: Collection[int] = ()) -> list[
     cut = [point for point, us in enumerate(series.mean_us) if us and us > top_us]
     shapes.append(Shape("cut", "".join(f"M{point} 2h1v1.5h-1z" for point in cut)))
     width = series.steps_per_point
-    stalled = Marks(
-        steps=len(stalled_steps), points=sorted({(s - series.first_step) // width for s in stalled_steps})
-    )
-    strips = [*[("stalled", stalled)] * bool(stalled_steps), *series.marks.items()]
-    if stalled_steps and series.marks.get("slow") == stalled:
-        strips = [(kind, marks) for kind, marks in strips if kind != "slow"]
+    strips: list[tuple[str, Marks]] = list(series.marks.items())
+    if stalled_steps:
+        stalled_points = sorted({(step - series.first_step) // width for step in stalled_steps})
+        stalled = Marks(steps=len(stalled_steps), points=stalled_points)
+        # If the slow steps are exactly the stalled ones, one strip is enough.
+        strips = [("stalled", stalled), *(strip for strip in strips if strip != ("slow", stalled))]
     phases = Plot(
         title="Time of every step, by phase on the host"
         + (f" (means of {width:,} steps)" if width > 1 else ""),
@@ -86,7 +86,7 @@ def _longest_plot(series: StepSeries, gap: float) -> Plot:
     slow = set(series.marks["slow"].points) if "slow" in series.marks else set()
     shapes = []
     for style, is_slow in (("plain", False), ("slow", True)):
-        heights_us = [(us or 0) * ((point in slow) == is_slow) for point, us in enumerate(series.longest_us)]
+        heights_us = [us if us and (p in slow) == is_slow else 0 for p, us in enumerate(series.longest_us)]
         shapes.append(Shape(style, _bars([0] * points, heights_us, top_us, gap)))
     if (series.longest_us[0] or 0) > top_us:
         shapes.append(Shape("cut", "M0 4h1v4h-1z"))
@@ -129,7 +129,7 @@ def time_ticks(span_us: float) -> list[tuple[float, str]]:
 def _size_plot(
     title: str, lines: Mapping[str, Values], labels: list[str], ticks: list[tuple[float, str]]
 ) -> Plot:
-    """Lines of sizes in bytes, with a label for each point."""
+    """Plots sizes in bytes as lines. `labels` has one entry for each point."""
     top_bytes, levels = _scale(max(map(_highest, lines.values())), units.size, most_levels=3)
     return Plot(
         title=title,
@@ -191,7 +191,7 @@ def _highest(values: Iterable[float | None]) -> float:
 def _scale(
     highest: float, label: Callable[[float], str], most_levels: int = 5
 ) -> tuple[float, list[tuple[float, str]]]:
-    """The value at the top of a plot, and its grid lines."""
+    """Returns the value at the top of a plot, and its grid lines."""
     top = max(highest, 1) * 1.08
     every = _round_interval(top / (most_levels + 0.9))
     values = [every * number for number in range(int(top / every) + 1)]
@@ -212,7 +212,7 @@ def _bars(floors: Sequence[float], ceilings: Sequence[float], top: float, gap: f
 
 
 def _line(values: Values, top: float) -> str:
-    """Level across each point, and broken where a value is unknown."""
+    """Draws a stepped line, with a gap wherever a value is unknown."""
     return "".join(
         (f"M{point} " if before is None else "V") + f"{_down(value, top):g}h1"
         for point, (before, value) in enumerate(itertools.pairwise([None, *values]))

@@ -1,4 +1,4 @@
-"""The roofline: each costly operator's rate against its FLOPs for a byte, on logarithmic axes."""
+"""The roofline: each costly operator's rate against its FLOPs per byte, on logarithmic axes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from envprof.report.overview import clipped
 from envprof.summary.work import Efficiency, OperatorEfficiency
 
 _MAX_DOTS = 60
-_MIN_COST = 0.005  # of the costliest operator's. Cheaper ones would only stretch the axes.
+_MIN_COST = 0.005  # of the costliest operator's time. Cheaper operators would only stretch the axes.
 _MAX_NAME_CHARS = 200
 _MAX_TICKS = 6
 
@@ -33,7 +33,7 @@ class Roofline(NamedTuple):
 
 
 class _Axis:
-    """From a power of ten below the values to a little above them."""
+    """A logarithmic axis, from a power of ten below the values to a little above them."""
 
     def __init__(self, values: list[float]) -> None:
         self.low, self.high = math.floor(math.log10(min(values)) - 0.1), math.log10(max(values)) + 0.4
@@ -47,10 +47,9 @@ class _Axis:
 
 
 def roofline(efficiency: Efficiency | None) -> Roofline | None:
-    """None if no operator does arithmetic."""
-    counted = [
-        o for o in (efficiency.operators if efficiency else ()) if min(o.flops, o.bytes, o.time_us) > 0
-    ]
+    """Returns None if no operator does arithmetic."""
+    operators = efficiency.operators if efficiency else []
+    counted = [each for each in operators if min(each.flops, each.bytes, each.time_us) > 0]
     if not efficiency or not counted:
         return None
     counted.sort(key=lambda each: -each.time_us)
@@ -60,7 +59,7 @@ def roofline(efficiency: Efficiency | None) -> Roofline | None:
     across = _Axis([*map(_intensity, shown), *filter(None, [ridge])])
     ends = [10.0**across.low, 10.0**across.high]
     corners = [(x, min(peak, x * (bandwidth or math.inf))) for x in sorted([*ends, ridge or ends[0]]) if peak]
-    if bandwidth and not peak:  # no product says which of the device's peaks applies
+    if bandwidth and not peak:  # the peak depends on the dtype, and no matrix product gave one
         corners = [(x, x * bandwidth) for x in ends]
     up = _Axis([*map(_rate, shown), *(rate for _, rate in corners)])
     return Roofline(
@@ -103,12 +102,10 @@ def _reading(operator: OperatorEfficiency) -> str:
 def _remark(efficiency: Efficiency, shown: int) -> str:
     peaks = {"FLOP/s": efficiency.peak_flops_per_s, "B/s": efficiency.peak_bytes_per_s}
     roof = " and ".join(f"{units.amount(peak)}{unit}" for unit, peak in peaks.items() if peak)
-    source = f" for the main dtype ({efficiency.peak_source})" * bool(efficiency.peak_source)
-    return " ".join(
-        [
-            f"The roof is {roof}{source}." if roof else "The hardware's roof is unknown.",
-            f"The dots are the {shown:,} costliest operators and shapes with FLOPs, sized by their time.",
-            "A cache can lift one above the slope.",
-            f"{units.percent(efficiency.uncounted_share)} of the operators' time has no formula.",
-        ]
+    source = f" for the main dtype ({efficiency.peak_source})" if efficiency.peak_source else ""
+    opening = f"The roof is {roof}{source}." if roof else "The hardware's roof is unknown."
+    return (
+        f"{opening} The dots are the {shown:,} costliest operators and shapes with FLOPs, sized by their "
+        "time. A cache can lift one above the slope. "
+        f"{units.percent(efficiency.uncounted_share)} of the operators' time has no formula."
     )

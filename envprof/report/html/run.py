@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 from envprof.report import basis, findings, outline, overview
 from envprof.report.html import figures, flame, heat, plots, roofline, source, timeline
-from envprof.report.html.figures import Bar, Figures
 from envprof.report.html.links import Links
 from envprof.report.html.page import render_page
-from envprof.report.html.table import ToLine
-from envprof.report.tables import Table, tables
-from envprof.summary.charts import Charts, Flame
+from envprof.report.table_model import Table
+from envprof.report.tables import tables
+from envprof.summary.charts import Charts
 from envprof.summary.detail import Detail
 from envprof.summary.run import Process, Summary
 
@@ -22,40 +20,46 @@ _DEFAULT_ROWS = 300
 _WITH_ALL_ROWS, _LATER_ROWS = 2, 30  # the tables of further processes would mostly repeat these
 _MAX_WINDOWS = 20
 _MAX_DEVICES = 16
-# The overview's facts that the page shows another way.
+# These facts of the overview have their own sections, so About leaves them out.
 _SHOWN_ABOVE = ("wall", "step", "serving", "time", "lines", "modules", "memory", "device", "limit")
-# The tables that say what to do stand open near the top. The others follow the charts.
+# These tables say what to fix, so they come first and unfolded. The others follow the charts.
 _LEADING = ("hang_threads", "operator_changes", "hotspots", "module_classes")
 
 
-@dataclass(frozen=True)
 class _ProcessView:
-    process: Process
-    prefix: str  # of its sections' anchors
-    to_line: ToLine
-    wall: Bar
-    leading_tables: list[Table]
-    listings: list[source.Listing]
-    figures: Figures
-    phases: Bar
-    step_plots: list[plots.Plot]
-    timeline: timeline.Drawing | None
-    efficiency: Figures
-    roofline: roofline.Roofline | None
-    critical_path: Bar
-    devices: list[tuple[int, Bar]]
-    memory: Figures
-    tensors: Bar
-    memory_plots: list[plots.Plot]
-    flames: list[tuple[Flame, list[flame.Box]]]
-    modules: list[flame.Box]
-    tables: list[Table]
-    traces: list[tuple[str, str]]  # path, remark
-    facts: list[tuple[str, str]]
+    """Everything that process.html shows of one process."""
+
+    def __init__(self, summary: Summary, process: Process, links: Links, its_tables: list[Table]) -> None:
+        charts, detail = process.charts or Charts(), process.detail or Detail()
+        self.process = process
+        self.prefix = links.prefix(process)
+        self.to_line = partial(links.to_line, process=process)
+        self.wall = figures.bar(overview.wall_shares(process))
+        self.leading_tables = [table for table in its_tables if table.key in _LEADING]
+        self.listings = source.listings(summary, process)
+        self.figures = figures.of_steps(process)
+        self.phases = figures.bar(overview.phase_shares(process))
+        stalled = _stalled_steps(summary, process)
+        self.step_plots = plots.step_plots(charts.steps, stalled) if charts.steps else []
+        self.timeline = timeline.drawing(charts.timeline) if charts.timeline else None
+        self.efficiency = figures.of_efficiency(process)
+        self.roofline = roofline.roofline(process.efficiency)
+        self.critical_path = figures.bar(overview.critical_path_shares(process) or {})
+        busy = [device for device in process.devices or () if device.span_us]
+        self.devices = [(device.index, figures.device_bar(device)) for device in busy[:_MAX_DEVICES]]
+        self.memory = figures.of_memory(process)
+        self.tensors = figures.tensor_bar(process)
+        in_use = [memory for memory in detail.memory or () if memory.series.in_use_bytes][:_MAX_DEVICES]
+        self.memory_plots = [*plots.memory_plots(charts.steps), *map(plots.tensor_memory_plot, in_use)]
+        self.flames = [(tree, boxes) for tree in charts.flames if (boxes := flame.stack_boxes(tree))]
+        self.modules = flame.module_boxes(detail.modules or ())
+        self.tables = [table for table in its_tables if table.key not in _LEADING]
+        self.traces = _traces(summary, process)
+        self.facts = [(title, text) for title, text in outline.facts(process) if title not in _SHOWN_ABOVE]
 
     @property
     def sections(self) -> dict[str, str]:
-        """The titles of those that it has, by their anchors."""
+        """Maps the anchor of each section that has content to its title."""
         every = [
             ("wall", "Wall time", self.wall),
             *((f"table-{table.key}", table.title, True) for table in self.leading_tables),
@@ -77,7 +81,7 @@ class _ProcessView:
 def render(summary: Summary, *, sort: str | None = None, rows: int | None = None, root: str = ".") -> str:
     """`rows` is -1 for all, or None for as many as keep the page quick to open.
 
-    `root` leads from the page's folder to the one that the summary's paths start from.
+    `root` is the path from the page's folder to the folder that the summary's paths are relative to.
     """
     if rows is not None:
         return _render(summary, sort, root, MAX_DETAILED, rows, rows)
@@ -98,7 +102,7 @@ def _render(
     views = []
     for number, process in enumerate(shown):
         its_rows = rows if number < _WITH_ALL_ROWS else min(rows, later_rows)
-        views.append(_view(summary, process, links, tables(process, sort=sort, rows=its_rows)))
+        views.append(_ProcessView(summary, process, links, tables(process, sort=sort, rows=its_rows)))
     return render_page(
         "run.html",
         assets=("run.css", "run.js", "timeline.js"),
@@ -114,44 +118,15 @@ def _render(
     )
 
 
-def _view(summary: Summary, process: Process, links: Links, its_tables: list[Table]) -> _ProcessView:
-    charts, detail = process.charts or Charts(), process.detail or Detail()
-    tensors = [memory for memory in detail.memory or () if memory.series.in_use_bytes][:_MAX_DEVICES]
-    busy = [device for device in process.devices or () if device.span_us]
-    return _ProcessView(
-        process=process,
-        prefix=links.prefix(process),
-        to_line=partial(links.to_line, process=process),
-        wall=figures.bar(overview.wall_shares(process)),
-        leading_tables=[table for table in its_tables if table.key in _LEADING],
-        listings=source.listings(summary, process),
-        figures=figures.of_steps(process),
-        phases=figures.bar(outline.phase_shares(process)),
-        step_plots=plots.step_plots(charts.steps, _stalled_steps(summary, process)) if charts.steps else [],
-        timeline=timeline.drawing(charts.timeline) if charts.timeline else None,
-        efficiency=figures.of_efficiency(process),
-        roofline=roofline.roofline(process.efficiency),
-        critical_path=figures.critical_path_bar(process),
-        devices=[(device.index, figures.device_bar(device)) for device in busy[:_MAX_DEVICES]],
-        memory=figures.of_memory(process),
-        tensors=figures.tensor_bar(process),
-        memory_plots=[*plots.memory_plots(charts.steps), *map(plots.tensor_memory_plot, tensors)],
-        flames=[(tree, boxes) for tree in charts.flames if (boxes := flame.stack_boxes(tree))],
-        modules=flame.module_boxes(detail.modules or ()),
-        tables=[table for table in its_tables if table.key not in _LEADING],
-        traces=_traces(summary, process),
-        facts=[(title, text) for title, text in outline.facts(process) if title not in _SHOWN_ABOVE],
-    )
-
-
 def _stalled_steps(summary: Summary, process: Process) -> set[int]:
-    """A finding lists the steps of its own rank, and does not tell apart the processes of one rank."""
+    """A finding names only a rank, so no steps are marked if several processes of that rank took steps."""
     if sum(other.rank == process.rank and other.steps.count > 0 for other in summary.processes) > 1:
         return set()
     return {step for f in summary.findings if f.id == "stall" and f.rank == process.rank for step in f.steps}
 
 
 def _traces(summary: Summary, process: Process) -> list[tuple[str, str]]:
+    """Lists each trace file's path with a remark."""
     if not summary.run_id:
         return [(process.path, "")] if process.path else []
     found = [(window.trace, outline.window_remark(window)) for window in process.windows if window.trace]

@@ -15,13 +15,11 @@ _MAX_CELL_CHARS = 10_000
 _FOLDED_CHARS = 120
 _WIDE_CHARS = 9
 
-ToLine = Callable[[Location], "str | None"]
-
 
 class CellView(NamedTuple):
     text: str
     sort_value: str | None  # None for text, and empty for a number that is unknown
-    whole: str | None = None  # of a text that is shown shortened
+    whole: str | None = None  # the full text, if `text` is shortened
     link: str | None = None
 
 
@@ -30,7 +28,7 @@ class TableView(NamedTuple):
     rows: list[list[CellView]]
 
 
-def table_view(table: Table, to_line: ToLine | None = None) -> TableView:
+def table_view(table: Table, to_line: Callable[[Location], str | None] | None = None) -> TableView:
     texts = [
         [
             clipped(cell_text(cell, column.unit), _MAX_CELL_CHARS)

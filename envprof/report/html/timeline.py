@@ -1,4 +1,4 @@
-"""A timeline as shapes, which show without scripts, and as the data that the script zooms."""
+"""Draws a timeline as SVG paths, which show without JavaScript, and as data for zooming."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from envprof.messages import printable
 from envprof.report.html.plots import time_ticks
 from envprof.summary.charts import Timeline
 
-_WIDTH = 10_000  # in the shapes' own units, as the template and the script have it
+_WIDTH = 10_000  # in SVG units. The template and timeline.js assume the same width.
 _MIN_LABELLED = 0.05  # of the width
 _PHASES = ("data", "forward", "backward", "optimizer")
 
@@ -24,7 +24,7 @@ class Label(NamedTuple):
 
 class Drawing(NamedTuple):
     rows: int
-    titles: list[tuple[int, str]]  # each lane's, with its row
+    titles: list[tuple[int, str]]  # each lane's row and title
     paths: dict[str, str]  # by style
     labels: list[Label]
     ticks: list[tuple[float, str]]
@@ -42,7 +42,8 @@ def drawing(timeline: Timeline) -> Drawing:
         for span in lane.spans:
             row, name = rows + 1 + span.row, names[span.name]
             style = name if lane.kind == "phases" and name in _PHASES else f"lane-{lane.kind}"
-            style += " joined" * (span.events > 1)
+            if span.events > 1:
+                style += " joined"
             left, width = span.start_us / whole_us, span.duration_us / whole_us
             across = round(_WIDTH * width)
             paths.setdefault(style, []).append(f"M{_WIDTH * left:.0f} {row}h{across}v1h{-across}z")

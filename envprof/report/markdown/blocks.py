@@ -1,4 +1,4 @@
-"""Pieces of Markdown in which the job's own text stays text."""
+"""Builds Markdown, and escapes the job's own text so that it is never read as markup."""
 
 from __future__ import annotations
 
@@ -8,26 +8,26 @@ from collections.abc import Iterable, Mapping
 from envprof import units
 from envprof.messages import printable
 from envprof.report.names import shortened
-from envprof.report.tables import Cell, Table, Unit
+from envprof.report.table_model import Cell, Table, Unit
 from envprof.report.text import cell_text
 
 _MAX_CELL_CHARS = 120
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#]")
 _LIST_OPENING = re.compile(r"^(?=[-+=])|^\d+(?=[.)](?: |$))")
-# A backslash does not stop a forge from linking these, or from notifying someone.
+# A backslash does not stop GitHub from making links of these, or from notifying someone.
 _LINKED = re.compile(r"((?<!\S)(?=\S*(?:@|://|www\.|#\d|GH-\d))\S+)", re.IGNORECASE)
 
 
 def code(text: str) -> str:
-    """A name, shown exactly as it is."""
+    """Shows a name verbatim, as inline code."""
     text = printable(text)
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    space = " " * (text != text.strip("` ") and not text.isspace())
+    space = " " if text != text.strip("` ") and not text.isspace() else ""
     return f"{fence}{space}{text}{space}{fence}" if text else ""
 
 
 def prose(text: str) -> str:
-    """A sentence that may hold names."""
+    """Escapes a sentence that may contain the job's names."""
     parts = _LINKED.split(printable(text).strip())
     parts = [code(part) if odd % 2 else _MARKUP.sub(r"\\\g<0>", part) for odd, part in enumerate(parts)]
     return _LIST_OPENING.sub(r"\g<0>\\", "".join(parts))
@@ -44,13 +44,14 @@ def table(shown: Table) -> str:
             for row in shown.rows
         ),
     ]
-    more = f"\n\n{units.counted(shown.omitted_rows, 'more row')} left out; `--rows -1` shows all."
+    basis = f"{prose(shown.basis)}." if shown.basis else ""
     grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return joined([prose(shown.basis) + "." * bool(shown.basis), grid]) + more * bool(shown.omitted_rows)
+    more = f"{units.counted(shown.omitted_rows, 'more row')} left out; `--rows -1` shows all."
+    return joined([basis, grid, more if shown.omitted_rows else ""])
 
 
 def _cell(cell: Cell, unit: Unit, short: Mapping[str, str]) -> str:
-    # A table is split at its bars before code is recognised.
+    # Markdown splits a row at each | before it recognises code, so code needs the escape too.
     return code(short[cell]).replace("|", r"\|") if isinstance(cell, str) else cell_text(cell, unit)
 
 

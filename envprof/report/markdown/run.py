@@ -10,12 +10,14 @@ from envprof import units
 from envprof.messages import printable
 from envprof.report import basis, findings, outline, overview
 from envprof.report.markdown.blocks import bullets, code, folded, joined, prose, table
-from envprof.report.tables import Table, tables
+from envprof.report.table_model import Table
+from envprof.report.tables import tables
 from envprof.summary.findings import Finding
 from envprof.summary.run import Process, Summary
 
 MAX_BYTES = 65_000  # GitHub refuses a comment over 65,536 characters
 _DEFAULT_ROWS = 20
+_MAX_DETAILED = 4
 _MAX_WINDOWS = 10
 
 
@@ -27,12 +29,11 @@ def render(summary: Summary, *, sort: str | None = None, rows: int | None = None
 
 
 def _render(summary: Summary, sort: str | None, rows: int) -> str:
-    shown = outline.detailed(summary)
     several = len(summary.processes) > 1
     blocks = [f"## envprof: {prose(outline.title(summary))}", *_verdict(summary)]
     if several:
         blocks += ["### Processes", table(_slowest_first(outline.processes_table(summary), rows))]
-    for process in shown:
+    for process in outline.detailed(summary, _MAX_DETAILED):
         if several:
             blocks += [f"### {prose(outline.short_label(process))}", prose(overview.headline(process))]
         blocks += _process(process, tables(process, sort=sort, rows=rows))
@@ -50,58 +51,49 @@ def _verdict(summary: Summary) -> Iterator[str]:
         yield f"{more:,} more findings are in summary.json."
     yield prose(basis.of_findings(summary))
     for note in outline.notes(summary):
-        yield " ".join(
-            filter(None, [">", prose(note.text), note.whose and f"({prose(note.whose)})", code(note.id)])
-        )
+        whose = f"({prose(note.whose)})" if note.whose else ""
+        yield " ".join(filter(None, [">", prose(note.text), whose, code(note.id)]))
 
 
 def _finding(finding: Finding, summary: Summary) -> str:
-    whose = findings.ranks(finding, summary)
-    heading = f"**{finding.severity.capitalize()}:** {prose(finding.message)}" + (
-        f" ({whose})" if whose else ""
-    )
-    evidence = "; ".join(f"{figure.label} {findings.figure_text(figure)}" for figure in finding.evidence)
+    whose = findings.ranks_in_brackets(finding, summary)
+    heading = f"**{finding.severity.capitalize()}:** {prose(finding.message)}{whose}"
     details = [code(findings.calls(finding)), prose(finding.advice)]
     if finding.fix:
-        details.append(
-            f"{outline.fix_title(finding)}: {' '.join(map(code, finding.fix.change.splitlines()))}"
-        )
-    details.append(f"{prose(evidence)} {code(finding.id)}")
+        change = " ".join(map(code, finding.fix.change.splitlines()))
+        details.append(f"{outline.fix_title(finding)}: {change}")
+    details.append(f"{prose(findings.evidence(finding))} {code(finding.id)}")
     return joined([heading, bullets(detail.strip() for detail in details if detail)])
 
 
 def _slowest_first(processes: Table, rows: int) -> Table:
-    """Only if they do not all fit: otherwise they stay in the order of their ranks."""
+    """Keeps the slowest processes. If all fit, they stay in the order of their ranks."""
     if not 0 <= rows < len(processes.rows):
         return processes
     keys = [column.key for column in processes.columns]
     every = processes.rows
     if "median_us" in keys:
         every = sorted(every, key=lambda row: float(row[keys.index("median_us")] or "inf"), reverse=True)
-    return replace(processes, rows=every[:rows], omitted_rows=len(every) - rows)
+    return replace(processes, rows=every).limited(rows)
 
 
 def _process(process: Process, its_tables: list[Table]) -> Iterator[str]:
     yield bullets(f"**{title}:** {prose(text)}" for title, text in outline.facts(process))
     if bases := basis.of_facts(process):
-        yield folded(
-            "What these figures are of", bullets(f"**{titles}:** {prose(text)}" for titles, text in bases)
-        )
+        items = (f"**{titles}:** {prose(text)}" for titles, text in bases)
+        yield folded("What these figures are of", bullets(items))
     for each in its_tables:
         yield folded(html.escape(printable(each.title)), table(each))
-    windows = [window for window in process.windows if window.trace]
-    if windows:
-        listed = [f"{code(window.trace or '')} {outline.window_remark(window)}" for window in windows]
-        more = [f"{len(listed) - _MAX_WINDOWS:,} more"] * (len(listed) > _MAX_WINDOWS)
+    if listed := [f"{code(w.trace)} {outline.window_remark(w)}" for w in process.windows if w.trace]:
+        if (more := len(listed) - _MAX_WINDOWS) > 0:
+            listed[_MAX_WINDOWS:] = [f"{more:,} more"]
         hint = "For a timeline, drop one of these files from the run's folder on <https://ui.perfetto.dev>."
-        yield folded("Traces", hint, bullets(listed[:_MAX_WINDOWS] + more))
+        yield folded("Traces", hint, bullets(listed))
     if absent := outline.not_recorded(process):
         yield folded("Not recorded", bullets(f'{what}: `"{key}": true`' for key, what in absent.items()))
     if groups := outline.settings(process):
-        pairs = {
-            title: [code(f"{name}={value}") for name, value in group.items()]
+        lines = (
+            f"{title}: " + ", ".join(code(f"{name}={value}") for name, value in group.items())
             for title, group in groups.items()
-        }
-        yield folded(
-            "Options and versions", bullets(f"{title}: {', '.join(each)}" for title, each in pairs.items())
         )
+        yield folded("Options and versions", bullets(lines))
