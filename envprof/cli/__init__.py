@@ -41,7 +41,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     bootstrap.disarm()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the terminal's encoding lacks must not cost the whole output.
+        # Escape the characters that the terminal cannot encode, instead of failing.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _dispatch(sys.argv[1:] if argv is None else argv)
@@ -81,7 +81,7 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 
 def _settle_stdout() -> None:
-    """Flushes stdout or else gives it up: the interpreter would try again as it exits, and complain."""
+    """Flushes stdout. If that fails, redirects it to the null device, or Python would complain at exit."""
     try:
         if sys.stdout is not None:
             sys.stdout.flush()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,8 +13,12 @@ _TIMEOUT_S = 30
 _PROBE = "import sys; print('envprof.bootstrap' in sys.modules)"
 
 
+def is_python(program: str) -> bool:
+    return re.fullmatch(r"python[\d.]*t?", os.path.basename(program)) is not None
+
+
 def starts_by_itself(python: str, environ: dict[str, str] | None = None) -> bool:
-    """Asks the interpreter: a .pth file can lie in a folder that it imports from and still go unread."""
+    """Runs the interpreter to find out, because a .pth file on its import path may still be ignored."""
     try:
         probe = subprocess.run(
             [python, "-c", _PROBE],
@@ -28,14 +33,14 @@ def starts_by_itself(python: str, environ: dict[str, str] | None = None) -> bool
 
 
 def ensure(python: str, environ: dict[str, str]) -> None:
-    """Where the .pth file goes unread, the variable alone would record nothing, in silence."""
+    """Puts envprof's sitecustomize.py on PYTHONPATH if the interpreter ignores the .pth file."""
     folder = sitecustomize_folder()
     if folder is not None and not starts_by_itself(python):
         environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), environ.get("PYTHONPATH")]))
 
 
 def sitecustomize_folder() -> Path | None:
-    """The folder to put on PYTHONPATH: as a wheel installs it, or as a checkout holds it."""
+    """Finds the folder with envprof's sitecustomize.py, in an installed wheel or in a checkout."""
     root = Path(envprof.__file__).absolute().parents[1]
     folders = (root / "envprof_sitecustomize", root / "sitecustomize_example")
     return next((folder for folder in folders if (folder / "sitecustomize.py").is_file()), None)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import get_args
 
 from envprof import units
+from envprof.cli.arguments import amount
 from envprof.messages import InputError, Message, warn
+from envprof.report.findings import have_enough_steps
 from envprof.summary.findings import Severity
 from envprof.summary.run import Process, Summary
 
@@ -31,26 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--max-device-memory", type=size, metavar="SIZE", help="peak allocated on any device")
 
 
-def amount(scales: Mapping[str, float], examples: str) -> Callable[[str], float]:
-    """An argument type for a number with one of these units. A bare number could mean any of them."""
-    known = {unit.lower(): scale for unit, scale in scales.items()}
-
-    def parse(text: str) -> float:
-        found = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+) ?(\S+)", text.strip(), re.ASCII)
-        if not found or found[2].lower() not in known:
-            raise argparse.ArgumentTypeError(
-                f"got {text!r}; expected a number with its unit, such as {examples}"
-            )
-        return float(found[1]) * known[found[2].lower()]
-
-    return parse
-
-
 def check(summary: Summary, args: argparse.Namespace) -> int:
-    """The exit status. A budget that cannot be checked is bad input, never a pass."""
-    if all(
-        each is None for each in (args.fail_on, args.max_step_time, args.max_memory, args.max_device_memory)
-    ):
+    """Returns the exit status. A budget that cannot be checked is bad input, never a pass."""
+    if {args.fail_on, args.max_step_time, args.max_memory, args.max_device_memory} == {None}:
         return 0
     last = max((process.attempt or 0 for process in summary.processes), default=0)
     processes = [process for process in summary.processes if (process.attempt or 0) == last]
@@ -65,8 +49,7 @@ def check(summary: Summary, args: argparse.Namespace) -> int:
         raise InputError(f"ranks {units.spans(summary.missing_ranks)} are missing, so the run cannot pass")
     if status := next((process.status for process in processes if process.status != "finished"), None):
         raise InputError(f"a process has the status {status}, so the run cannot pass")
-    checked = (process.checkup and process.checkup.enough_steps for process in processes)
-    if args.fail_on and summary.run_id and not any(checked):
+    if args.fail_on and summary.run_id and not have_enough_steps(processes):
         raise InputError("the run has too few steps to look for findings, so it cannot pass --fail-on")
     return 0
 

@@ -1,4 +1,4 @@
-"""`envprof capture`: asks a running job for a window, and says what came of it."""
+"""`envprof capture`: asks a running job for a window, and reports the result."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import argparse
 import math
 import shlex
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         name = requests.write_request(folder, request)
     except OSError as error:
         raise InputError(f"cannot write the request into {folder.path}: {error.strerror}") from None
-    wanted = _steps(range(request.first_step, request.first_step + request.steps))
+    wanted = units.numbered("step", range(request.first_step, request.first_step + request.steps))
     print(printable(f"Asked {_who(asked, asked)} of {folder.path} for {wanted}."), flush=True)
     if args.timeout == 0:
         return 0
@@ -86,12 +85,12 @@ def _running(run: RunFolder) -> list[_Asked]:
 
 
 def _request(run: RunFolder, asked: list[_Asked], number: int) -> tuple[requests.Request, float]:
-    """For steps that no process will have reached when it reads the request, with the seconds in a step."""
+    """Picks steps that no process can reach before it reads the request. Also returns a step's seconds."""
     first_step, lead_steps, step_s = 0, 0, 0.0
     lead_s = _LEAD_S + _LEAD_S_PER_PROCESS * len(asked)
     for each in asked[:: math.ceil(len(asked) / _MAX_PACED)]:
         if len(rows := steps.read(each.folder.steps)[-_RECENT_STEPS:]):
-            # The quicker steps, so that a job that has just been slow does not overtake the request.
+            # Go by the quicker steps. A job that was just slow could speed up and overtake the request.
             quick_s = max(float(np.quantile(rows["duration_ns"] / rows["count"], 0.25)) / 1e9, 1e-6)
             lead = math.ceil(lead_s / quick_s) + 1
             if (first := int(rows["last_index"][-1]) + 1 + lead) > first_step:
@@ -113,30 +112,29 @@ def _await(
             if each.result is None and each.answer is None and waited_s > min(_ANSWER_S, timeout_s):
                 each.result = f"no answer in {waited_s:.0f} s; it may be stuck, or its storage slow"
             elif each.result is None and waited_s > timeout_s:
-                each.result = (
-                    f"no window after {waited_s:.0f} s; it will still record if it gets to those steps"
-                )
+                outlook = "it will still record if it gets to those steps"
+                each.result = f"no window after {waited_s:.0f} s; {outlook}"
 
 
 def _result(each: _Asked, name: str, request: requests.Request, *, overdue: bool) -> str | None:
-    """None if the process may yet record the window, or the rest of it."""
+    """Returns None while the process may still record the window, or the rest of it."""
     folder = each.folder
     if each.answer is None:
-        each.answer = (
-            damage.read_snapshot(folder, requests.ANSWERS, dict[str, requests.Answer], []) or {}
-        ).get(name)
+        answers = damage.read_snapshot(folder, requests.ANSWERS, dict[str, requests.Answer], [])
+        each.answer = (answers or {}).get(name)
     answer, before = each.answer, each.log
     if answer and not answer.window:
         return f"cannot record: {answer.refusal}" if answer.refusal else "left out by the option `ranks`"
     passed = overdue and answer is not None and _has_passed(folder, answer, request)
     ended = status(folder, folder.read_log() or before) != "running"
-    log = folder.read_log() or before  # after the status, or its last window could be missed
+    log = folder.read_log() or before  # read it after the status, so that the last window is in it
     parts = [saved for saved in log.windows if answer and saved.name.partition(".")[0] == answer.window]
     whole = sorted(step for part in parts for step in part.steps)
     cut = any(not part.complete for part in parts)
     if parts and (ended or cut or len(whole) >= request.steps or passed):
         each.traces = str(Path(parts[0].trace or next(iter(parts[0].files), "")).parent)
-        return f"recorded {_steps(whole) if whole else 'part of a step'}" + ", cut short" * cut
+        recorded = units.numbered("step", whole) if whole else "part of a step"
+        return f"recorded {recorded}, cut short" if cut else f"recorded {recorded}"
     stopped = [note for note in log.notes[len(before.notes) :] if note.id in _STOPS_WINDOWS]
     if stopped:
         return f"cannot record: {stopped[0].text.rstrip('.')}"
@@ -146,7 +144,7 @@ def _result(each: _Asked, name: str, request: requests.Request, *, overdue: bool
 
 
 def _has_passed(folder: ProcessFolder, answer: requests.Answer, request: requests.Request) -> bool:
-    """So far that whatever it recorded of the window would be there by now."""
+    """Whether the process is so far past the window that any recording of it would be saved by now."""
     last = steps.read(folder.steps)["last_index"][-1:].sum()
     return bool(last > answer.first_step + request.steps + request.lead_steps)
 
@@ -170,10 +168,5 @@ def _who(group: list[_Asked], every: list[_Asked]) -> str:
     if len(every) == 1 and not ranks:
         return "the job"
     if len(ranks) == len(group):
-        return f"rank{'s' * (len(ranks) > 1)} {units.spans(ranks)}"
+        return units.numbered("rank", ranks)
     return units.counted(len(group), "process", "processes")
-
-
-def _steps(numbers: Iterable[int]) -> str:
-    listed = list(numbers)
-    return f"step{'s' * (len(listed) > 1)} {units.spans(listed)}"

@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from envprof.cli.budgets import amount
+from envprof.cli.arguments import amount, check_output
 from envprof.cli.progress import progress_bar
 from envprof.messages import InputError, Message, warn
 from envprof.report.comparison import outline
@@ -36,7 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    _check(args)
+    inputs = (file for side in (args.base, args.new) for file in (side, side / "summary.json"))
+    check_output(args.output, args.rows, inputs)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are tiny
     from envprof.compare import compare
 
@@ -50,36 +51,19 @@ def run(args: argparse.Namespace) -> int:
     undecided = found.gate == "undecided" if found.gate else found.verdict == "inconclusive"
     if found.gate != "failed" and not (undecided and args.fail_on_inconclusive):
         return 0
-    if args.output is not None or args.format != "text":  # or the log would not say why the job failed
+    if args.output is not None or args.format != "text":  # the log must still say why the gate failed
         facts = dict(outline.facts(found))
-        words = [
-            outline.headline(found),
-            *(f"{name}: {facts[name]}" for name in ("gate", "cause") if name in facts),
-        ]
-        warn(Message("gate-failed", "; ".join(words) + "."))
+        reasons = [f"{name}: {facts[name]}" for name in ("gate", "cause") if name in facts]
+        warn(Message("gate-failed", "; ".join([outline.headline(found), *reasons]) + "."))
     return 1
-
-
-def _check(args: argparse.Namespace) -> None:
-    """Refuses what would otherwise fail only after a long read."""
-    if args.rows is not None and args.rows < -1:
-        raise InputError(f"--rows is {args.rows}; expected a count, or -1 for all")
-    if (output := args.output) is None:
-        return
-    if not output.parent.is_dir():
-        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
-    inputs = (file for side in (args.base, args.new) for file in (side, side / "summary.json"))
-    if output.is_file() and any(file.is_file() and file.samefile(output) for file in inputs):
-        raise InputError(f"--output {output} is also an input; choose another name")
 
 
 def _write(found: Comparison, args: argparse.Namespace) -> None:
     if args.format == "json":
         content = encode(found)
     else:
-        text = importlib.import_module(f"envprof.report.comparison.{args.format}").render(
-            found, rows=args.rows
-        )
+        module = importlib.import_module(f"envprof.report.comparison.{args.format}")
+        text = module.render(found, rows=args.rows)
         in_terminal = args.format == "text" and args.output is None
         content = text.encode(sys.stdout.encoding if in_terminal else "utf-8", "backslashreplace")
     if args.output is None:

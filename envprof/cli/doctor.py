@@ -19,12 +19,12 @@ import psutil
 import envprof
 from envprof.cli import activation
 from envprof.export import clients
-from envprof.messages import free_threaded, printable
+from envprof.messages import Message, free_threaded, printable
 from envprof.options import Options, resolve, strict
 from envprof.selftest import checks
 from envprof.selftest.checks import Check
 
-MIN_TORCH = (2, 6)
+_MIN_TORCH = (2, 6)
 _KERNEL = re.compile(r"ipykernel(_launcher)?|colab_kernel_launcher|spyder_kernels\.console")
 
 
@@ -50,11 +50,15 @@ def run(args: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
+def _problem(subject: str, message: Message) -> Check:
+    return Check("problem", subject, f"{message.text} [{message.id}]")
+
+
 def _checks() -> Iterator[Check]:
     yield from _activation()
     yield from _kernel()
     if refusal := free_threaded():
-        yield Check("problem", "python", f"{refusal.text} [{refusal.id}]")
+        yield _problem("python", refusal)
     torch_check = _torch()
     yield torch_check
     usable = torch_check.verdict == "ok"
@@ -62,7 +66,7 @@ def _checks() -> Iterator[Check]:
         yield from _private_names()
     text = os.environ.get("PROF_OPTIONS")
     resolved = resolve(text or "", _detect_device if usable else None)
-    yield from (Check("problem", "options", f"{m.text} [{m.id}]") for m in resolved.messages)
+    yield from (_problem("options", message) for message in resolved.messages)
     if resolved.messages and strict(os.environ):
         yield Check("note", "options", "PROF_STRICT is set, so a job would stop at start with status 2")
     if resolved.options.start:
@@ -101,7 +105,7 @@ def _activation() -> Iterator[Check]:
 
 
 def _kernel() -> Iterator[Check]:
-    """Run from a notebook's cell, the doctor sees a variable that the kernel did not see at its start."""
+    """In a notebook's cell, PROF_OPTIONS may have been set after the kernel started, which is too late."""
     for process in psutil.Process().parents():
         with contextlib.suppress(psutil.Error):
             if any(_KERNEL.fullmatch(word) for word in process.cmdline()):
@@ -109,9 +113,8 @@ def _kernel() -> Iterator[Check]:
                     state = "this kernel started with PROF_OPTIONS, and reports only when it shuts down"
                 else:
                     state = "setting PROF_OPTIONS in a running kernel does not profile its cells"
-                yield Check(
-                    "note", "notebook", f"{state}; run %load_ext envprof, and begin a cell with %%envprof"
-                )
+                remedy = "run %load_ext envprof, and begin a cell with %%envprof"
+                yield Check("note", "notebook", f"{state}; {remedy}")
                 return
 
 
@@ -123,8 +126,8 @@ def _torch() -> Check:
     except Exception as error:
         # A broken build fails in many ways: ImportError, OSError from a library, RuntimeError.
         return Check("problem", "torch", f"cannot be imported ({error}); install torch for this interpreter")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_TORCH:
-        least = ".".join(map(str, MIN_TORCH))
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _MIN_TORCH:
+        least = ".".join(map(str, _MIN_TORCH))
         return Check("problem", "torch", f"{version} is too old; envprof needs {least} or later")
     return Check("ok", "torch", version)
 
@@ -132,7 +135,7 @@ def _torch() -> Check:
 def _private_names() -> Iterator[Check]:
     from envprof.capture import compat
 
-    return (Check("problem", "torch", f"{m.text} [{m.id}]") for m in compat.missing())
+    return (_problem("torch", message) for message in compat.missing())
 
 
 def _detect_device(requested: str) -> str:
@@ -148,7 +151,7 @@ def _options(options: Options) -> Iterator[Check]:
         yield Check("ok", "options", f"profiling is on: profiler {options.profiler}, device {options.device}")
     for tracker in options.export or ():
         if missing := clients.missing(tracker):
-            yield Check("problem", "export", f"{missing.text} [{missing.id}]")
+            yield _problem("export", missing)
 
 
 def _output(output_path: str) -> Check:
@@ -160,10 +163,6 @@ def _output(output_path: str) -> Check:
         existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        return Check(
-            "problem",
-            "output",
-            f"{output_path} cannot be written ({error.strerror}), so runs would go to your data folder; "
-            "set output_path",
-        )
+        effect = "so runs would go to your data folder; set output_path"
+        return Check("problem", "output", f"{output_path} cannot be written ({error.strerror}), {effect}")
     return Check("ok", "output", f"{folder} can be written")

@@ -28,7 +28,7 @@ class _Process(msgspec.Struct):
 
 
 class _Summary(msgspec.Struct):
-    """The little of summary.json that is listed; msgspec skips the tables without building them."""
+    """The part of summary.json that is listed. msgspec skips the other fields without building them."""
 
     processes: list[_Process]
 
@@ -84,7 +84,7 @@ def _table(runs: list[_Run]) -> str:
         steps = "-" if listed.steps is None else str(listed.steps)
         cells = (_local_time(listed.started_us), listed.script, listed.status or "no summary", steps)
         table.add_row(*(Text(printable(cell)) for cell in (*cells, listed.path)))
-    # Wide enough that no path is cut or folded: it is there to be copied.
+    # The console is wide enough that no path is cut or wrapped, so that paths can be copied.
     console = Console(width=100_000)
     with console.capture() as captured:
         console.print(table)

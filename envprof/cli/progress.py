@@ -1,4 +1,4 @@
-"""A progress bar that appears only on a terminal, and only once a read proves long."""
+"""A progress bar that appears only on a terminal, and only if the read takes a while."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress_bar(title: str, *, delay_s: float = 0.7) -> Iterator[Callable[[int, int], None] | None]:
-    """Yields a callback for the bytes done and the bytes in all, or None if nobody is watching."""
+    """Yields a callback for the bytes done and the total bytes, or None if stderr is not a terminal."""
     if sys.stderr is None or not sys.stderr.isatty():
         yield None
         return

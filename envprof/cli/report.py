@@ -5,15 +5,17 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
-from envprof.cli import budgets
+from envprof.cli import arguments, budgets
 from envprof.cli.progress import progress_bar
 from envprof.messages import InputError, Message, printable, warn
+from envprof.report import overview, text
 from envprof.report.tables import sort_key
 from envprof.summary import encode
 from envprof.summary.run import Summary
+
+_FORMATS = ("text", "json", "markdown", "csv", "html")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a run, output folder, summary.json, trace file or folder of traces (default: the newest run)",
     )
-    parser.add_argument("--format", choices=list(_FORMATS), help="default: text, or html with --open")
+    parser.add_argument("--format", choices=_FORMATS, help="default: text, or html with --open")
     parser.add_argument(
         "--brief",
         action="store_true",
@@ -61,8 +63,7 @@ def run(args: argparse.Namespace) -> int:
     if args.ray is not None and summary.run_id:
         warn(Message("ray-unused", "--ray is for trace files; a run's processes have analysed their own."))
     publish.complete(args.paths, summary)
-    render = _brief if args.brief else _FORMATS[args.format or ("html" if args.open else "text")]
-    content = render(summary, args)
+    content = _render(summary, args)
     if args.open:
         _open(args.output, content)
     elif args.output is not None:
@@ -75,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> None:
-    """Refuses what would otherwise fail only after a long read."""
+    """Checks the arguments before the read, which can take long."""
     if args.open and args.format not in (None, "html"):
         raise InputError(f"--open shows the page, so it cannot go with --format {args.format}")
     if args.brief and (args.open or args.format not in (None, "text", "markdown")):
@@ -85,14 +86,7 @@ def _check(args: argparse.Namespace) -> None:
         raise InputError("--brief has no tables, so it cannot go with --sort or --rows")
     if args.sort is not None:
         sort_key(args.sort)
-    if args.rows is not None and args.rows < -1:
-        raise InputError(f"--rows is {args.rows}; expected a count, or -1 for all")
-    if args.output is None:
-        return
-    if not args.output.parent.is_dir():
-        raise InputError(f"cannot write {args.output}: there is no folder {args.output.parent}")
-    if args.output.is_file() and any(path.is_file() and path.samefile(args.output) for path in args.paths):
-        raise InputError(f"--output {args.output} is also an input; choose another name")
+    arguments.check_output(args.output, args.rows, args.paths)
 
 
 def _save(path: Path, content: str | bytes) -> None:
@@ -107,7 +101,7 @@ def _open(path: Path | None, page: str | bytes) -> None:
     import webbrowser
 
     if path is None:
-        # The browser reads the file after this command has ended, so it stays.
+        # The browser reads the file after this command has ended, so it is not deleted.
         descriptor, name = tempfile.mkstemp(prefix="envprof-", suffix=".html")
         os.close(descriptor)
         path = Path(name)
@@ -117,36 +111,28 @@ def _open(path: Path | None, page: str | bytes) -> None:
         warn(Message("no-browser", f"no browser could be started. Copy {path} to a machine that has one."))
 
 
-def _text(summary: Summary, args: argparse.Namespace) -> str:
-    from envprof.report import text
+def _render(summary: Summary, args: argparse.Namespace) -> str | bytes:
+    """Plain text is a str, so that stdout encodes it for the terminal. The other formats are UTF-8."""
+    if args.brief:
+        from envprof.report import digest
 
+        return digest.markdown(summary).encode() if args.format == "markdown" else digest.text(summary)
+    if args.format == "html" or args.open:
+        return _html(summary, args)
+    if args.format == "json":
+        return encode(summary)
+    if args.format == "markdown":
+        from envprof.report import markdown
+
+        return markdown.render(summary, sort=args.sort, rows=args.rows).encode()
+    if args.format == "csv":
+        from envprof.report import csv
+
+        # CSV has no place for messages. They go to stderr, so that a truncated trace is still noticed.
+        for message in overview.messages(summary):
+            warn(message)
+        return csv.render(summary, sort=args.sort, rows=args.rows).encode()
     return text.render(summary, sort=args.sort, rows=args.rows).rstrip("\n") + "\n"
-
-
-def _brief(summary: Summary, args: argparse.Namespace) -> str | bytes:
-    from envprof.report import digest
-
-    return digest.markdown(summary).encode() if args.format == "markdown" else digest.text(summary)
-
-
-def _json(summary: Summary, args: argparse.Namespace) -> bytes:
-    return encode(summary)
-
-
-def _csv(summary: Summary, args: argparse.Namespace) -> bytes:
-    from envprof.report import csv
-
-    # A sheet has no place for messages, and a cut trace must not pass for a whole one.
-    of_processes = (message for process in summary.processes for message in process.messages)
-    for message in dict.fromkeys((*summary.messages, *of_processes)):
-        warn(message)
-    return csv.render(summary, sort=args.sort, rows=args.rows).encode()
-
-
-def _markdown(summary: Summary, args: argparse.Namespace) -> bytes:
-    from envprof.report import markdown
-
-    return markdown.render(summary, sort=args.sort, rows=args.rows).encode()
 
 
 def _html(summary: Summary, args: argparse.Namespace) -> bytes:
@@ -158,12 +144,3 @@ def _html(summary: Summary, args: argparse.Namespace) -> bytes:
     folder = args.output.parent if args.output else tempfile.gettempdir() if args.open else os.curdir
     root = os.path.relpath(os.path.realpath(paths_root(args.paths)), os.path.realpath(folder))
     return html.render(summary, sort=args.sort, rows=args.rows, root=root).encode()
-
-
-_FORMATS: dict[str, Callable[[Summary, argparse.Namespace], str | bytes]] = {
-    "text": _text,
-    "json": _json,
-    "markdown": _markdown,
-    "csv": _csv,
-    "html": _html,
-}

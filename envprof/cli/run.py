@@ -1,11 +1,10 @@
-"""`envprof run`: sets PROF_OPTIONS and becomes the command."""
+"""`envprof run`: sets PROF_OPTIONS and replaces itself with the command."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -36,14 +35,13 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("no command to run: envprof run [-o KEY=VALUE]... -- python train.py")
     values = {**inherited_options(), "start": True, **_given(args.option)}
     environ = {**os.environ, "PROF_OPTIONS": json.dumps(values, separators=(",", ":"))}
-    is_python = re.fullmatch(r"python[\d.]*t?", os.path.basename(command[0]))
-    activation.ensure(command[0] if is_python else sys.executable, environ)
+    activation.ensure(command[0] if activation.is_python(command[0]) else sys.executable, environ)
     # Python ignores these signals, and an ignored signal stays ignored across exec.
     for name in ("SIGPIPE", "SIGXFSZ"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
     try:
-        if sys.platform == "win32":  # there exec starts the command and ends this process at once
+        if sys.platform == "win32":  # on Windows, exec does not wait for the command
             return _wait_for(command, environ)
         os.execvpe(command[0], command, environ)
     except OSError as error:
@@ -58,7 +56,7 @@ def _wait_for(command: list[str], environ: dict[str, str]) -> int:
 
 
 def inherited_options() -> dict[str, object]:
-    """What the variable already says. Its mistakes are left for the job to report."""
+    """Reads the options already in PROF_OPTIONS. The job reports any bad keys or values in them."""
     try:
         values = read_values(os.environ.get("PROF_OPTIONS", ""))
     except InputError as error:
@@ -67,7 +65,7 @@ def inherited_options() -> dict[str, object]:
 
 
 def _given(pairs: list[str]) -> dict[str, object]:
-    """The -o options. Nothing has started yet, so a mistake stops here instead of falling back."""
+    """Parses the -o options. No job has started yet, so a mistake is an error instead of a warning."""
     given: dict[str, object] = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")

@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import math
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -62,12 +61,8 @@ def run(args: argparse.Namespace) -> int:
         print("envprof: nothing was run.", file=sys.stderr)
         return 1
     with _one_interrupt() as disarm:
-        with (
-            tempfile.TemporaryDirectory(
-                prefix="envprof-", dir=_short_temp(), ignore_cleanup_errors=True
-            ) as scratch,
-            _progress() as (show, on_trial),
-        ):
+        temp = tempfile.TemporaryDirectory(prefix="envprof-", dir=_short_temp(), ignore_cleanup_errors=True)
+        with temp as scratch, _progress() as (show, on_trial):
             tuning = tune(Launcher(command, environ, options, Path(scratch), show), choices, on_trial)
             disarm()
         if args.format == "json":
@@ -100,9 +95,9 @@ def _check(command: list[str]) -> None:
 
 
 def _activating_environ(command: list[str]) -> dict[str, str]:
-    """A job in which envprof does not start would run to its end, and save."""
+    """Makes sure that envprof starts in the job. Otherwise the job would run to its end and write files."""
     environ = dict(os.environ)
-    if not re.fullmatch(r"python[\d.]*t?", os.path.basename(command[0])):
+    if not activation.is_python(command[0]):
         activation.ensure(sys.executable, environ)
     elif not activation.starts_by_itself(command[0]):
         activation.ensure(command[0], environ)
@@ -112,7 +107,7 @@ def _activating_environ(command: list[str]) -> dict[str, str]:
 
 
 def _short_temp() -> str:
-    """Sockets are made below it, and their paths may have only about 100 bytes."""
+    """Picks a temporary folder with a short path, because a socket's path is limited to about 100 bytes."""
     folder = tempfile.gettempdir()
     return folder if len(os.fsencode(folder)) <= _MAX_TEMP_BYTES else "/tmp"
 
@@ -129,7 +124,7 @@ def _may_run(command: list[str], *, asks: bool) -> bool:
 
 @contextlib.contextmanager
 def _one_interrupt() -> Iterator[Callable[[], None]]:
-    """SIGTERM and SIGHUP count as Ctrl-C. Only the first is heard, so none cuts the cleaning short."""
+    """Treats SIGTERM and SIGHUP as Ctrl-C. Only the first signal counts, so none interrupts the cleanup."""
     is_armed = True
 
     def disarm() -> None:
@@ -158,7 +153,7 @@ def _progress() -> Iterator[tuple[Callable[[str], None], Callable[[Trial], None]
     from rich.text import Text
 
     console, shown = Console(stderr=True), ""
-    # It has no thread of its own to redraw it, which would take time from the steps.
+    # Automatic refresh would start a thread, which would take CPU time from the job's steps.
     with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
 
         def say(text: str) -> None:

@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _first_state(follower: Follower) -> RunState:
-    """A process makes its folder a moment before its log."""
+    """Waits briefly, because a process creates its folder a moment before its log."""
     deadline_s = time.monotonic() + _STARTING_S
     while (state := follower.refresh()) is None:
         if time.monotonic() > deadline_s:
@@ -73,7 +73,7 @@ def _first_state(follower: Follower) -> RunState:
 def _follow(
     follower: Follower, state: RunState, interval_s: float, show: Callable[[RunState], None]
 ) -> RunState:
-    """Returns the state in which the run ended. It looks for the end every second, whatever the interval."""
+    """Returns the state in which the run ended. It checks for the end every second, whatever the interval."""
     show_at_s = 0.0
     while state.status == "running":
         if time.monotonic() >= show_at_s:
@@ -99,7 +99,7 @@ def _redrawing(console: Console) -> Iterator[_Show]:
 
 @contextlib.contextmanager
 def _printing() -> Iterator[_Show]:
-    """A line for each refresh, and each finding once."""
+    """Prints a line for each refresh, and each finding once."""
     told: set[object] = set()
 
     def show(state: RunState, analyst: Analyst) -> None:

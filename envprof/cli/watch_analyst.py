@@ -18,7 +18,7 @@ _MAX_SHARE = 0.1  # of a core
 
 
 class Analyst:
-    """A context, for as long as the second process runs."""
+    """A context manager that starts the second process on entry, and kills it on exit."""
 
     def __init__(self, run: RunFolder) -> None:
         context = multiprocessing.get_context("spawn")
@@ -44,7 +44,7 @@ class Analyst:
         self._connection.close()
 
     def latest(self) -> Summary | None:
-        """None until the first analysis is done."""
+        """Returns None until the first analysis is done."""
         try:
             while self._connection.poll():
                 made_s, found = self._connection.recv()
@@ -57,7 +57,7 @@ class Analyst:
         return self._summary
 
     def remark(self) -> str:
-        """How far the findings can be relied on."""
+        """Says how old the findings are, or why there are none."""
         if self.failure:
             return f"the analysis failed ({self.failure})"
         if self._summary is None:
@@ -67,7 +67,7 @@ class Analyst:
 
 def _analyse(run: RunFolder, connection: Connection) -> None:
     follower, gap_s = Follower(run), 0.0
-    while not connection.poll(gap_s):  # it becomes readable when the command has gone
+    while not connection.poll(gap_s):  # the pipe becomes readable when the command exits
         made_s, started_s = time.time(), time.process_time()
         found: Summary | str
         try:
@@ -82,7 +82,7 @@ def _analyse(run: RunFolder, connection: Connection) -> None:
 
 
 def _slim(summary: Summary) -> Summary:
-    """Without what the view does not show, so that receiving it is quick."""
+    """Drops what the view does not show, so that the summary is quick to receive."""
     for process in summary.processes:
         process.operators = process.trace = process.detail = process.profiles = process.charts = None
         process.devices = process.baseline = process.live = None

@@ -52,7 +52,7 @@ def screen(state: RunState, summary: Summary | None, now_s: float, remark: str =
     lines += _titled("phases", list(_phase_bars(figures)))
     lines += _titled("memory", [_memory(figures)])
     lines += _titled("ranks", list(_ranks(state)))
-    lines += [Text(), _text("Findings" + f" so far: {remark}" * bool(remark), "bold")]
+    lines += [Text(), _text(f"Findings so far: {remark}" if remark else "Findings", "bold")]
     if summary:
         lines += _findings(summary)
     if state.status != "running":
@@ -61,14 +61,14 @@ def screen(state: RunState, summary: Summary | None, now_s: float, remark: str =
 
 
 def fitted(lines: Sequence[Text]) -> Group:
-    """For a view that is drawn again and again: a long line is cut, so that the rest stay in their places."""
+    """Cuts long lines instead of wrapping them, so that no line moves between refreshes."""
     for each in lines:
         each.no_wrap, each.overflow = True, "ellipsis" if _has_blocks() else "crop"
     return Group(*lines)
 
 
 def line(state: RunState, summary: Summary | None, now_s: float) -> str:
-    """The state on one line, for a log."""
+    """Describes the state in one line, for a log."""
     figures = _figures(state, summary)
     shares = sorted(_phase_shares(figures).items(), key=lambda item: -item[1])
     lagging = [f"slowest: rank {process.rank or 0}, {_lag(lag)}" for process, lag in _lagging(state)[:1]]
@@ -85,14 +85,14 @@ def line(state: RunState, summary: Summary | None, now_s: float) -> str:
 
 
 def news(summary: Summary | None, failure: str | None) -> dict[object, list[str]]:
-    """The lines of each finding, under a key that stays the same while its figures change."""
-    found: dict[object, list[str]] = (
-        {failure: [printable(f"the analysis failed ({failure})")]} if failure else {}
-    )
-    for each in summary.findings if summary else ():
-        assert summary
-        key = (each.id, each.severity, each.location, each.subject)
-        found[key] = [printable(text) for text in findings.lines(each, summary)]
+    """Returns the lines of each finding, under a key that stays the same while its figures change."""
+    found: dict[object, list[str]] = {}
+    if failure:
+        found[failure] = [printable(f"the analysis failed ({failure})")]
+    if summary:
+        for each in summary.findings:
+            key = (each.id, each.severity, each.location, each.subject)
+            found[key] = [printable(text) for text in findings.lines(each, summary)]
     return found
 
 
@@ -123,7 +123,9 @@ def _rates(figures: dict[str, float]) -> str:
     rates = {unit: figures.get(f"{unit}_per_s") for unit in ("samples", "tokens")}
     rates["steps"] = 1000 / mean_ms if (mean_ms := figures.get("step/mean_ms")) else None
     parts = [f"{units.rate(rate)} {unit}/s" for unit, rate in rates.items() if rate]
-    return ", ".join(parts + [f"MFU {units.percent(figures.get('mfu'))}"] * ("mfu" in figures))
+    if "mfu" in figures:
+        parts.append(f"MFU {units.percent(figures['mfu'])}")
+    return ", ".join(parts)
 
 
 def _times(figures: dict[str, float]) -> str:
@@ -142,11 +144,10 @@ def _has_blocks() -> bool:
 
 
 def _sparkline(durations: Sequence[float]) -> Text:
-    """The oldest step first. Heights start at zero, so that noise does not look like a change."""
+    """The oldest step comes first. Heights start at zero, so that noise does not look like a change."""
     blocks, longest = _BLOCKS if _has_blocks() else _ASCII_BLOCKS, max(max(durations), 1)
-    return Text(
-        "".join(blocks[round(max(each, 0) / longest * (len(blocks) - 1))] for each in durations), "cyan"
-    )
+    heights = (round(max(each, 0) / longest * (len(blocks) - 1)) for each in durations)
+    return Text("".join(blocks[height] for height in heights), "cyan")
 
 
 def _phase_shares(figures: dict[str, float]) -> dict[str, float]:
@@ -158,15 +159,12 @@ def _phase_bars(figures: dict[str, float]) -> Iterator[Text]:
     for phase, share in _phase_shares(figures).items():
         time = units.duration(figures[f"phase/{phase}_ms"] * 1000)
         bar = ("█" if _has_blocks() else "#") * round(min(share, 1) * _BAR_WIDTH)
-        yield Text.assemble(
-            f"{phase:10}{time:>8}{units.percent(share):>5}", (f" {bar}".rstrip(), _COLOURS[phase])
-        )
+        label = f"{phase:10}{time:>8}{units.percent(share):>5}"
+        yield Text.assemble(label, (f" {bar}".rstrip(), _COLOURS[phase]))
 
 
 def _lagging(state: RunState) -> list[tuple[ProcessState, Lag]]:
-    return [
-        (process, lag) for process, lag in state.slowest() if lag.excess_us > _MIN_LAG_SHARE * lag.step_us
-    ]
+    return [(each, lag) for each, lag in state.slowest() if lag.excess_us > _MIN_LAG_SHARE * lag.step_us]
 
 
 def _lag(lag: Lag) -> str:
@@ -181,11 +179,11 @@ def _ranks(state: RunState) -> Iterator[str]:
     parts: list[str] = []
     for status, number in Counter(process.status for process in state.ranks).most_common():
         ranks = [process.rank or 0 for process in state.ranks if process.status == status]
-        parts.append(f"{number:,} {status}" + f" ({units.spans(ranks)})" * bool(parts))
-    parts += [f"{len(missing):,} missing ({units.spans(missing)})"] * bool(missing)
-    yield (
-        ", ".join(parts) + f"; the figures above are rank {state.lead.rank or 0}'s, and the rates all ranks'"
-    )
+        # The commonest status comes first, and its ranks are not listed.
+        parts.append(f"{number:,} {status} ({units.spans(ranks)})" if parts else f"{number:,} {status}")
+    if missing:
+        parts.append(f"{len(missing):,} missing ({units.spans(missing)})")
+    yield f"{', '.join(parts)}; the figures above are rank {state.lead.rank or 0}'s, and the rates all ranks'"
     for process, lag in _lagging(state)[:_MAX_RANKS]:
         yield f"rank {process.rank or 0} on {process.log.start.host}: {_lag(lag)}"
 
