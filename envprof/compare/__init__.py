@@ -20,13 +20,10 @@ _MAIN_PART = 0.2  # of the change, for a phase to have its lines listed
 
 
 def compare(
-    base: Path, new: Path, *, limit: float | None = None, progress: Progress | None = None
+    base_path: Path, new_path: Path, *, limit: float | None = None, progress: Progress | None = None
 ) -> Comparison:
     """`limit` is the slowdown that is allowed, as a fraction."""
-    return compare_runs(sides.load(base, progress), sides.load(new, progress), limit=limit)
-
-
-def compare_runs(base: Runs, new: Runs, *, limit: float | None = None) -> Comparison:
+    base, new = sides.load(base_path, progress), sides.load(new_path, progress)
     rank = sides.pace_setter(base, new)
     pair = base.at_rank(rank), new.at_rank(rank)
     before, after = _uses(base, pair[0]), _uses(new, pair[1])
@@ -109,10 +106,8 @@ def _judge(
         _explain(found, base, new, estimated)
         if found.cause and found.cause.phases[:1] == ["evaluation"]:
             longer = pair[found.verdict == "slower"][0].evaluation
-            found.cause.kind, found.cause.location = (
-                None,
-                longer.lines[0].location if longer and longer.lines else None,
-            )
+            found.cause.kind = None
+            found.cause.location = longer.lines[0].location if longer and longer.lines else None
     if found.gate == "undecided" or (found.verdict == "inconclusive" and limit is None):
         found.advice = list(advice.to_settle(base, new, given))
 
@@ -126,7 +121,7 @@ def _verdict(change: Change, within: float) -> Verdict:
 
 
 def _uses(runs: Runs, processes: Sequence[Process]) -> tuple[operators.Uses, bool] | None:
-    """The operators, and whether they are for one step. Not every rank records them."""
+    """Returns the operators, and whether their figures are per step. Not every rank records operators."""
     if not any(process.operators or process.devices for process in processes):
         processes = [max(sides.stepping(each), key=lambda p: bool(p.operators)) for each in runs.summaries]
     in_steps = [process for process in processes if operators.recorded_steps(process)]
@@ -197,13 +192,10 @@ def _explain(found: Comparison, base: Timing, new: Timing, estimated: Estimate) 
     if estimated.evaluation / whole > _MAIN_PART:  # also where the phases are unknown
         main["evaluation"] = estimated.evaluation
     phases = sorted(main, key=lambda name: -abs(main[name]))
+    waiting = estimated.waiting
     found.cause = Cause(
         phases=phases,
-        kind=None
-        if estimated.waiting is None
-        else "waiting"
-        if estimated.waiting / whole > 0.5
-        else "running",
+        kind=None if waiting is None else "waiting" if waiting / whole > 0.5 else "running",
         in_stalls=estimated.stalls / whole > 0.5,
         location=next((line.location for line in found.lines if line.phase == phases[0]), None),
     )

@@ -55,7 +55,7 @@ def _uses(process: Process) -> Uses:
 
 
 def changes(base: Uses, new: Uses, *, noise_us: float) -> list[OperatorChange]:
-    """The largest first. Times are judged against the other operators', which cancels the machine's speed.
+    """Lists the largest change first. Times are relative to other operators', so machine speed cancels out.
 
     `noise_us` is what other programs may have added to an operator's time.
     """
@@ -94,7 +94,7 @@ def matter(found: Sequence[OperatorChange], base: Uses) -> bool:
         work = (change.base_flops, change.new_flops) if "flops" in change.kind else ()
         less, more = sorted(filter(None, work)) or sorted((change.base_calls, change.new_calls))
         time_us += max(change.base_us, change.new_us) * (1 - less / more if more else 0)
-    all_calls, all_us = (sum(use[field] or 0 for use in base.values()) for field in (0, 1))
+    all_calls, all_us = sum(use.calls for use in base.values()), sum(use.time_us for use in base.values())
     return calls > _MIN_SHARE * all_calls or time_us > _MIN_SHARE * all_us
 
 

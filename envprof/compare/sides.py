@@ -53,7 +53,7 @@ def _repeats(path: Path, progress: Progress | None) -> list[Summary]:
 
 
 def identity(process: Process) -> tuple[object, ...]:
-    """The same for every copy of a recording."""
+    """Returns a key that is the same for every copy of a recording."""
     return process.host, process.pid, process.started_us, process.steps.mean_us, process.steps.count
 
 

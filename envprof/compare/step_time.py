@@ -65,7 +65,7 @@ def of(processes: Sequence[Process], *, in_phases: bool, unsure_share: float) ->
     weights = [np.array(each.steps) / sum(each.steps) for each in baselines]
     means_us = np.array([weight @ table_us for weight, table_us in zip(weights, tables_us, strict=True)])
     phases_us = means_us.mean(axis=0)
-    # Not logarithms, in which one very short step would outweigh all the others.
+    # These are not logarithms, because there one very short step would outweigh all the others.
     swings = [
         (table_us - mean_us) / (mean_us + 1) for table_us, mean_us in zip(tables_us, means_us, strict=True)
     ]
@@ -102,12 +102,12 @@ def of(processes: Sequence[Process], *, in_phases: bool, unsure_share: float) ->
 
 
 def log_us(times_us: Floats) -> Floats:
-    """A phase can take no time at all."""
+    """Adds a microsecond first, because a phase can take no time at all."""
     return np.log(times_us + 1)
 
 
 def mean(values: Sequence[float | None]) -> float | None:
-    """None unless all are known."""
+    """Returns None unless all values are known."""
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known and len(known) == len(values) else None
 

@@ -42,7 +42,7 @@ def of(pair: Pair) -> Work:
 
 
 def _evaluation_us(process: Process, is_whole: bool) -> float:
-    """Without the rollouts that every step has, which the step's time includes."""
+    """Returns the evaluation time per step. Rollouts inside every step already count as step time."""
     steps, found = process.steps, process.evaluation
     if is_whole:
         return (found.total_us - found.in_steps_us) / max(steps.count, 1) if found else 0
@@ -64,12 +64,10 @@ def other_totals(base: Side, new: Side, pair: Pair) -> Message | None:
     if not base.total_us or not new.total_us or abs(counts[0] - counts[1]) > _SAME_BATCH * max(counts):
         return None
     has_parts = bool(base.wall_us and new.wall_us)
-    idle_us = [(side.wall_us or {}).get("idle", 0) * has_parts for side in (base, new)]
+    idle_us = [(side.wall_us or {}).get("idle", 0) if has_parts else 0 for side in (base, new)]
     before_us, after_us = base.total_us - idle_us[0], new.total_us - idle_us[1]
-    if (
-        max(before_us, after_us) < _FAR_APART * min(before_us, after_us)
-        or abs(after_us - before_us) < _MIN_GAP_US
-    ):
+    less_us, more_us = sorted((before_us, after_us))
+    if more_us < _FAR_APART * less_us or more_us - less_us < _MIN_GAP_US:
         return None
     text = f"The runs took {units.duration(before_us)} and {units.duration(after_us)} for the same steps"
     if base.wall_us and new.wall_us:
