@@ -11,14 +11,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from envprof.analysis.inputs import ProcessFiles
-from envprof.analysis.rows import ALL_PHASES, Floats, each, following, total
+from envprof.analysis.rows import ALL_PHASES, Floats, each, following, mean, total
 from envprof.analysis.steps import PHASES, count
 from envprof.store import snapshots, steps
 from envprof.store.steps import Rows
 from envprof.summary.run import Process
 
 _MIN_TIMED_STEPS = 3
-_HOST_ALONE = 0.75  # of a phase's time on the host, the device is idle
+_HOST_ALONE = 0.75  # the host is not waiting in a phase if the device idles for this share of it
 
 
 def of(process: Process, files: ProcessFiles, ordinary: Rows) -> DeviceIdle | None:
@@ -55,7 +55,7 @@ class DeviceIdle:
 
     @property
     def share(self) -> float | None:
-        """Of the ordinary steps, at most."""
+        """The largest share of the ordinary steps for which the device can have been idle."""
         whole_ns = total(self._ordinary)
         if not self.is_known or not whole_ns:
             return None
@@ -73,8 +73,7 @@ class DeviceIdle:
 
     def may_be_awaited_in(self, phases: Sequence[str]) -> bool:
         """Whether much of the host's time in `phases` may be waiting for the device."""
-        host_ns = total(self._ordinary, *phases) / max(count(self._ordinary), 1)
-        return not self.is_known or self.in_step_ns(phases) < _HOST_ALONE * host_ns
+        return not self.is_known or self.in_step_ns(phases) < _HOST_ALONE * mean(self._ordinary, *phases)
 
     def during(self, rows: Rows, host_ns: Floats, phases: Sequence[str] = ALL_PHASES) -> Floats:
         """How much of `host_ns`, which each of the `rows` spent in `phases`, it can have been idle for."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.rows import Floats, summed, total
+from envprof.analysis.rows import Floats, mean, summed, total
 from envprof.analysis.stacks import Stacks
 from envprof.analysis.steps import count
 from envprof.store import steps
@@ -33,13 +33,10 @@ class EvaluationTime:
         self.after_ns = float(self._of_tail(self.tail).sum()) * self.trains
         self.is_occasional = self.rows["flags"] & (steps.EVALUATION | steps.FIRST | steps.SET_UP) != 0
 
-    def _usual_ns(self, *columns: str) -> float:
-        return total(self._usual, *columns) / max(count(self._usual), 1)
-
     def _of_rows(self, rows: Rows) -> Floats:
         duration_ns = summed(rows, "duration")
         repeated_ns = np.minimum(summed(rows, "rollout"), duration_ns - summed(rows, "backward", "optimizer"))
-        training_ns = (self._usual_ns("duration") - self._usual_ns("rollout")) * rows["count"]
+        training_ns = (mean(self._usual) - mean(self._usual, "rollout")) * rows["count"]
         beyond_ns = duration_ns - training_ns * (summed(rows, "backward", "optimizer") > 0)
         is_alone = rows["flags"] & (steps.EVALUATION | steps.FIRST | steps.SET_UP) == steps.EVALUATION
         return np.maximum(np.where(is_alone, beyond_ns, repeated_ns), 0)
@@ -57,8 +54,8 @@ class EvaluationTime:
         occasional = self.rows[self.is_occasional & (self.each_ns > 0)]
         trained = count(occasional[occasional["backward_ns"] > 0])
         spent_ns = {
-            phase: max(total(occasional, phase) - trained * self._usual_ns(phase), 0)
-            + total(self.tail, phase) * bool(self.after_ns)
+            phase: max(total(occasional, phase) - trained * mean(self._usual, phase), 0)
+            + (total(self.tail, phase) if self.after_ns else 0)
             for phase in ("data", "forward")
         }
         steady = self.rows[~self.is_occasional & (self.each_ns > 0)]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from envprof.analysis import device_idle
 from envprof.analysis.inputs import ProcessFiles
-from envprof.analysis.rows import ALL_PHASES, Floats, each, median, quantile, total
+from envprof.analysis.rows import ALL_PHASES, Floats, each, mean, median, quantile, total
 from envprof.analysis.steps import count
 from envprof.analysis.trace.view import TraceView
 from envprof.analysis.traced_device import TracedDevice, traced_device
@@ -23,9 +23,10 @@ from envprof.store.steps import Rows
 from envprof.store.traced import TracedWindow
 from envprof.summary.run import Process, Summary
 
-# "work" is a trace's operators with their costs, and "traced" the same from a job's own traced steps.
+# "work" is a trace's operators with their costs. "traced" is work from a job's own traced steps, and
+# "kernels" is work that ran on a device.
 # "few_steps" are enough to show a cost that every step pays, and "steps" enough for any rule.
-Need = Literal["files", "few_steps", "steps", "trace", "device", "ranks", "work", "traced"]
+Need = Literal["files", "few_steps", "steps", "trace", "device", "ranks", "work", "traced", "kernels"]
 _T = TypeVar("_T")
 
 MS = 1_000_000
@@ -36,7 +37,7 @@ _BUSY_SHARE = 0.1
 
 
 class Evidence:
-    """A property may be used only by a rule that needs what it rests on."""
+    """The properties are grouped by need. A rule may use only the groups whose needs it declares."""
 
     def __init__(
         self,
@@ -61,6 +62,8 @@ class Evidence:
                 return self._work is not None
             case "traced":
                 return self._work is not None and self._work.window is not None
+            case "kernels":
+                return self._work is not None and self._work.on_device
             case "device":
                 return self._device is not None
             case "files":
@@ -77,7 +80,7 @@ class Evidence:
         found: _T = self._derived[kind]
         return found
 
-    # With "work" or "traced".
+    # With "work", "traced" or "kernels".
 
     def set_work(self, work: Work | None) -> None:
         self._work = work
@@ -101,7 +104,7 @@ class Evidence:
 
     @functools.cached_property
     def processes(self) -> list[Process]:
-        """Those of the latest attempt."""
+        """The processes of the latest attempt."""
         attempt = max(process.attempt or 0 for process in self.run.processes)
         return [process for process in self.run.processes if (process.attempt or 0) == attempt]
 
@@ -148,6 +151,13 @@ class Evidence:
                 found.append((segment, Evidence(self.process, dataclasses.replace(files, steps=table))))
         return found
 
+    @property
+    def has_several_models(self) -> bool:
+        return len({(segment.model, segment.parameters) for segment in self.files.segments}) > 1
+
+    def costliest_segments(self) -> list[Evidence]:
+        return sorted((part for _, part in self.by_segment), key=lambda part: -part.loop_ns)
+
     @functools.cached_property
     def rows(self) -> Rows:
         """The steps that rules go by. Compiling has a rule of its own."""
@@ -170,19 +180,20 @@ class Evidence:
         later = self.files.steps.rows[self.files.steps.rows["flags"] & steps.FIRST == 0]
         slowed = (later["flags"] & (steps.EVALUATION | steps.OPEN_ENDED) == 0) & (later["flags"] != 0)
         slowed &= later["compile_ns"] <= 0
-        usual_ns = total(self.rows) / max(count(self.rows), 1)
-        return max(total(later[~slowed]) + usual_ns * count(later[slowed]), 1)
+        return max(total(later[~slowed]) + mean(self.rows) * count(later[slowed]), 1)
 
     @functools.cached_property
     def _rows_share(self) -> float:
         """The part of the loop that `rows` stand for: all but evaluation and compiling."""
         every = self.files.steps.rows
-        apart = every[
-            (every["flags"] & (steps.EVALUATION | steps.OPEN_ENDED) != 0) | (every["compile_ns"] > 0)
-        ]
-        apart = apart[apart["flags"] & steps.FIRST == 0]
-        usual_ns = total(self.rows) / max(count(self.rows), 1)
-        return min(1 - (total(apart) - usual_ns * count(apart)) / self.loop_ns, 1)
+        is_apart = (every["flags"] & (steps.EVALUATION | steps.OPEN_ENDED) != 0) | (every["compile_ns"] > 0)
+        apart = every[is_apart & (every["flags"] & steps.FIRST == 0)]
+        return min(1 - (total(apart) - mean(self.rows) * count(apart)) / self.loop_ns, 1)
+
+    @property
+    def loop_share(self) -> float:
+        """The share of the loop that all of `rows` take. It is never 0, because callers divide by it."""
+        return max(self.share(total(self.rows)), 0.001)
 
     def share(self, time_ns: float) -> float:
         """The share of the loop for a time that was summed over `rows`."""
@@ -209,11 +220,6 @@ class Evidence:
     def idle(self) -> device_idle.DeviceIdle | None:
         """None for a job that computes on the CPU."""
         return device_idle.of(self.process, self.files, self.rows)
-
-    @property
-    def is_capped(self) -> bool:
-        """Whether the rules count only the host's time in which a device stood idle."""
-        return self.idle is not None and self.idle.is_known
 
     @property
     def idle_is_unknown(self) -> bool:

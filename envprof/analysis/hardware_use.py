@@ -66,16 +66,15 @@ def add_for_trace(evidence: Evidence, view: TraceView) -> None:
 
 
 def _device_model(view: TraceView, process: Process) -> DeviceModel | None:
-    busiest = max(process.devices or (), key=lambda device: device.busy_us, default=None)
+    if not process.devices:
+        return None
+    busiest = max(process.devices, key=lambda device: device.busy_us)
     try:
         listed = msgspec.convert(view.trace.metadata.get("deviceProperties"), list[_Properties])
     except msgspec.ValidationError:
         return None
-    found = next(
-        (each for each in listed if busiest and each.id == busiest.index),
-        listed[0] if len(listed) == 1 else None,
-    )
-    if found is None or busiest is None:
+    found = next((each for each in listed if each.id == busiest.index or len(listed) == 1), None)
+    if found is None:
         return None
     return DeviceModel(
         name=found.name,

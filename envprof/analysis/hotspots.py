@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 
 from envprof.analysis import evaluation, lines, sources
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.rows import ALL_PHASES, total
-from envprof.analysis.stacks import Chain, Stacks, added, location
+from envprof.analysis.rows import ALL_PHASES, mean
+from envprof.analysis.stacks import Chain, Stacks, added, grouped, location
 from envprof.analysis.steps import count
 from envprof.analysis.traced_steps import TracedSteps, steady_ns
 from envprof.analysis.work.model import LineCost
@@ -48,9 +48,6 @@ class LoopLines:
     def ranked(self) -> list[Frame]:
         return sorted(self.by_phase_ns, key=self.share, reverse=True)
 
-    def phase(self, line: Frame) -> str:
-        return self.traced[line].phase if line in self.traced else self.by_phase_ns[line].most_common(1)[0][0]
-
     def _add(self, weights: Mapping[Frame, float], phase: str, whole_ns: float | None = None) -> None:
         scale = 1 if whole_ns is None else whole_ns / max(sum(weights.values()), 1e-9)
         for line, weight in weights.items():
@@ -63,7 +60,7 @@ class LoopLines:
 
     def _add_steps(self) -> None:
         evidence, rows = self._evidence, self._evidence.rows
-        self.step_ns = total(rows) / count(rows)
+        self.step_ns = mean(rows)
         work = evidence.work if evidence.has("work") else None
         seen_ns: Counter[str] = Counter()
         if work:
@@ -71,21 +68,16 @@ class LoopLines:
             for line, cost in work.lines.items():
                 self.chains[line] = cost.chain
                 self._add({line: work.line_ns(cost) * self.weight}, cost.phase)
-                seen_ns.update(
-                    {phase: int(time_ns * self.weight) for phase, time_ns in cost.by_phase_ns.items()}
-                )
+                seen_ns.update({phase: int(ns * self.weight) for phase, ns in cost.by_phase_ns.items()})
         usual_ns = steady_ns(rows)
         for phase in ALL_PHASES:
-            mean_ns = total(rows, phase) / count(rows)
             if not seen_ns[phase] and not (work and work.on_device):
                 self._add_untraced(phase, usual_ns[phase])
-            self._add_unusual(phase, evidence.lost_ns(mean_ns - usual_ns[phase], [phase]))
+            self._add_unusual(phase, evidence.lost_ns(mean(rows, phase) - usual_ns[phase], [phase]))
 
     def _add_untraced(self, phase: str, usual_ns: float) -> None:
         evidence = self._evidence
-        found = (
-            lines.explain(evidence, self._stacks, [phase], usual_ns) if phase in ("data", "other") else None
-        )
+        found = lines.explain(evidence, [phase], usual_ns) if phase in ("data", "other") else None
         if found and found.probed:
             self.chains |= {chain[-1]: chain for chain in found.every}
             weights = added((chain[-1], time_ns) for chain, time_ns in found.every.items())
@@ -110,33 +102,27 @@ class LoopLines:
             phase != "backward"
             and sum(time.samples for time in times) >= _MIN_SAMPLES
             and any(surplus_ns.values())
+            and excess_ns > _MIN_EXCESS * self.step_ns
         )
-        self._add(
-            surplus_ns if is_placed and excess_ns > _MIN_EXCESS * self.step_ns else known_ns,
-            phase,
-            max(excess_ns, 0),
-        )
+        self._add(surplus_ns if is_placed else known_ns, phase, max(excess_ns, 0))
 
     def _add_evaluation(self) -> None:
         evidence, found = self._evidence, self._evidence.process.evaluation
         if found is None:
             return
         costs = evidence.derived(TracedSteps).evaluation_lines(found.phase_share)
+        traced = costs.lines if costs else {}
         shares: dict[Frame, float] = defaultdict(float)
         for phase, share in found.phase_share.items():
-            weights = {
-                line: cost.by_phase_ns.get(phase, 0) for line, cost in (costs.lines if costs else {}).items()
-            }
+            weights = {line: cost.by_phase_ns.get(phase, 0) for line, cost in traced.items()}
             sampled = self._sampled(time for time in evaluation.samples(self._stacks) if time.phase == phase)
             # The traced calls miss what an evaluation does once, such as computing a metric at its end.
-            once = {line: time_ns for line, time_ns in sampled.items() if costs and line not in costs.lines}
+            once = {line: time_ns for line, time_ns in sampled.items() if costs and line not in traced}
             rest = 1 - sum(once.values()) / max(sum(sampled.values()), 1)
             for part, chosen in ((rest, weights if any(weights.values()) else sampled), (1 - rest, once)):
                 for line, weight in chosen.items():
                     shares[line] += share * part * weight / max(sum(chosen.values()), 1e-12)
-        self.chains = {
-            line: cost.chain for line, cost in (costs.lines if costs else {}).items()
-        } | self.chains
+        self.chains = {line: cost.chain for line, cost in traced.items()} | self.chains
         self.evaluation_shares = dict(shares)
         spread_ns = (found.total_us - found.in_steps_us) * 1000 / evidence.process.steps.count
         self._add({line: share * spread_ns for line, share in shares.items()}, "evaluation")
@@ -146,9 +132,7 @@ class LoopLines:
 def add(evidence: Evidence) -> None:
     process, found = evidence.process, evidence.derived(LoopLines)
     # A comprehension or a lambda is a function of its own, on the line of the function around it.
-    by_place: dict[tuple[str, int], list[Frame]] = defaultdict(list)
-    for line in found.ranked():
-        by_place[line.file, line.line].append(line)
+    by_place = grouped(found.ranked(), lambda line: (line.file, line.line))
     ranked = sorted(by_place.values(), key=lambda frames: -sum(map(found.share, frames)))[:MAX_LINES]
     hotspots = [_hotspot(evidence, found, frames) for frames in ranked]
     process.hotspots = [hotspot for hotspot in hotspots if hotspot.share >= _MIN_SHARE] or None
@@ -159,12 +143,12 @@ def add(evidence: Evidence) -> None:
             for line, share in shares
             if share >= _MIN_SHARE
         ]
-    if evidence.has("work") and (window := evidence.work.window):
+    if evidence.has("traced"):
         spent_ns = added(pair for cost in found.traced.values() for pair in cost.by_module_ns.items())
         process.module_classes = [
             ModuleClass(
                 kind=kind,
-                calls=window.steps[0].module_calls.get(kind, 0),
+                calls=evidence.window.steps[0].module_calls.get(kind, 0),
                 share=round(min(time_ns * found.weight / found.step_ns, 1), 4),
             )
             for kind, time_ns in sorted(spent_ns.items(), key=lambda item: -item[1])[:_MAX_CLASSES]

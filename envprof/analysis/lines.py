@@ -45,12 +45,12 @@ class _Split(NamedTuple):
     unsure_ns: float = 0
 
 
-def explain(evidence: Evidence, stacks: Stacks, phases: Sequence[str], usual_ns: float) -> Lines | None:
+def explain(evidence: Evidence, phases: Sequence[str], usual_ns: float) -> Lines | None:
     """`usual_ns` is the phases' time in a step, by the clocks. None if the evidence shows no lines."""
     probes = [probe for probe in evidence.probes.steps if phases[0] in probe.usual_ns]
     # A probe from before the phase grew to its present length shows other code.
     probes = [p for p in probes if 2 * _usual_ns(p, phases) >= _usual_ns(probes[-1], phases)]
-    sampled = None if evidence.may_await_device(phases) else _from_samples(stacks, phases, usual_ns)
+    sampled = None if evidence.may_await_device(phases) else _from_samples(evidence, phases, usual_ns)
     waits = evidence.waiting_ns > usual_ns / 2
     if whole := [probe for probe in probes if not probe.out_of_events and not probe.met_compiled_code]:
         return from_probes(whole, phases)
@@ -89,7 +89,7 @@ def _splits(probe: Probe, phases: Sequence[str]) -> dict[Chain, _Split]:
     lines = [line for line in probe.lines if line.phase in phases]
     traced_ns = sum(line.python_ns + line.torch_ns + line.array_ns for line in lines)
     added_ns = max(traced_ns - _usual_ns(probe, phases), 0)
-    brief_ns = [line.torch_ns * (line.torch_ns < _BRIEF_OPERATOR_NS * line.runs) for line in lines]
+    brief_ns = [line.torch_ns if line.torch_ns < _BRIEF_OPERATOR_NS * line.runs else 0 for line in lines]
     cold = min(_COLD_PART, _COLD_PART_OF_ADDED * added_ns / max(sum(brief_ns), 1))
     events = max(sum(line.events for line in lines), 1)
     event_ns = min((added_ns - cold * sum(brief_ns)) / events, _MAX_EVENT_NS)
@@ -105,7 +105,8 @@ def _splits(probe: Probe, phases: Sequence[str]) -> dict[Chain, _Split]:
     return found
 
 
-def _from_samples(stacks: Stacks, phases: Sequence[str], usual_ns: float) -> Lines | None:
+def _from_samples(evidence: Evidence, phases: Sequence[str], usual_ns: float) -> Lines | None:
+    stacks = evidence.derived(Stacks)
     times = stacks.during(phases, slow=False)
     if sum(time.samples for time in times) < _ENOUGH_SAMPLES:
         return None

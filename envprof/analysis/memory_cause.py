@@ -11,7 +11,7 @@ Kind = Literal["graphs", "tensors", "objects", "inputs", "fragmentation", "nativ
 
 _MAIN_PART = 0.3  # of the growth
 _OBJECT_BYTES = 48  # a small Python object
-_PER_STEP = 0.25  # something that is kept from every few steps
+_PER_STEP = 0.25  # new nodes or objects a step; a leak may keep something from only every few steps
 _INPUT_GROWTH = 1.1
 
 
@@ -32,11 +32,8 @@ def of(evidence: Evidence, *, on_host: bool) -> Cause | None:
     if after.graph_is_cut or after.graph_nodes - before.graph_nodes >= max(least, 2):
         return Cause("graphs", after.holders)
     if not on_host:
-        return (
-            Cause("tensors", after.holders)
-            if after.device_tensor_bytes > before.device_tensor_bytes
-            else None
-        )
+        has_grown = after.device_tensor_bytes > before.device_tensor_bytes
+        return Cause("tensors", after.holders) if has_grown else None
     main_bytes = _MAIN_PART * max(after.rss_bytes - before.rss_bytes, 1)
     blocks = after.python_blocks - before.python_blocks
     if after.tensor_bytes - before.tensor_bytes >= main_bytes:

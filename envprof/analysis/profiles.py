@@ -21,6 +21,7 @@ from envprof.summary.run import PhaseShare, Process, Window
 FUNCTIONS_PER_REGION = 10
 # Ascend's counters have names like aic_mac_ratio; the columns that describe a kernel are capitalised.
 _COUNTER = re.compile(r"[a-z].*")
+_Functions = dict[tuple[str, int, str], Function]  # by file, line and name
 
 
 def add(process: Process, files: ProcessFiles) -> None:
@@ -138,7 +139,7 @@ def _functions(process: Process, files: ProcessFiles) -> list[Function] | None:
     """The functions with the most time of their own in each phase and region."""
     paths = {w.name: path for w in process.windows if (path := _window_file(w, snapshots.FUNCTIONS))}
     scheduled = {saved.name for saved in files.log.windows if saved.kind == "scheduled"} & paths.keys()
-    regions: dict[tuple[str, str], dict[tuple[str, int, str], Function]] = collections.defaultdict(dict)
+    regions: dict[tuple[str, str], _Functions] = collections.defaultdict(dict)
     for window in process.windows:
         if window.name in (scheduled or paths):
             try:
@@ -155,9 +156,7 @@ def _functions(process: Process, files: ProcessFiles) -> list[Function] | None:
     return [function for functions in ranked for function in functions[:FUNCTIONS_PER_REGION]] or None
 
 
-def _add_functions(
-    functions: dict[tuple[str, int, str], Function], region: snapshots.RegionFunctions
-) -> None:
+def _add_functions(functions: _Functions, region: snapshots.RegionFunctions) -> None:
     for totals in region.functions:
         built_in = totals.file == "~"
         blank = Function(

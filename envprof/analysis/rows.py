@@ -15,23 +15,34 @@ ALL_PHASES = (*PHASES, "other")
 
 def summed(rows: Rows, *columns: str) -> Floats:
     """For each row, the time in these columns or phases together."""
-    return sum((_column(rows, name).astype(np.float64) for name in columns), np.zeros(len(rows)))
+    return sum(
+        (np.maximum(_column(rows, name), 0).astype(np.float64) for name in columns), np.zeros(len(rows))
+    )
 
 
 def _column(rows: Rows, name: str) -> NDArray[np.int64]:
-    found = (
-        rows["duration_ns"] - sum(rows[f"{p}_ns"] for p in PHASES) if name == "other" else rows[f"{name}_ns"]
-    )
-    return np.maximum(found, 0)  # type: ignore[no-any-return]
+    if name == "other":
+        return np.asarray(rows["duration_ns"] - sum(rows[f"{phase}_ns"] for phase in PHASES))
+    return rows[f"{name}_ns"]
 
 
 def each(rows: Rows, *columns: str) -> Floats:
-    """The same for one of the row's steps."""
+    """For each row, the time that one of its steps spends in these columns or phases."""
     return summed(rows, *columns) / rows["count"].astype(np.float64)
+
+
+def each_by_phase(rows: Rows) -> Floats:
+    """`each` for all the phases, as a matrix of phases by rows."""
+    return np.stack([each(rows, phase) for phase in ALL_PHASES])
 
 
 def total(rows: Rows, *columns: str) -> float:
     return float(summed(rows, *columns or ("duration",)).sum())
+
+
+def mean(rows: Rows, *columns: str) -> float:
+    """The time that a mean step spends in these columns or phases, or in all. 0 without rows."""
+    return total(rows, *columns) / max(count(rows), 1)
 
 
 def quantile(rows: Rows, values: Floats, fraction: float) -> float:

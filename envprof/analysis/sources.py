@@ -21,9 +21,8 @@ _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.
 
 def lines_of(file: str) -> list[str]:
     """Empty if it cannot be read. A notebook's cells are only in Python's own cache."""
-    if file not in linecache.cache and not (
-        os.path.isfile(file) and os.path.getsize(file) <= _MAX_FILE_BYTES
-    ):
+    is_cached = file in linecache.cache
+    if not is_cached and not (os.path.isfile(file) and os.path.getsize(file) <= _MAX_FILE_BYTES):
         return []
     linecache.checkcache(file)
     return linecache.getlines(file)
@@ -41,12 +40,14 @@ def find(files: Iterable[str], pattern: str) -> Frame | None:
             code = line.partition("#")[0]
             if re.search(pattern, code) and not code.lstrip().startswith(("import ", "from ")):
                 around = _around(file, number)
-                if not any(
-                    isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in around
-                ):
+                if not any(map(_is_docstring, around)):
                     functions = [node.name for node in around if isinstance(node, ast.FunctionDef)]
                     return Frame(file, number, functions[-1] if functions else "<module>")
     return None
+
+
+def _is_docstring(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def loops_around(frame: Frame) -> Sequence[ast.stmt | ast.expr]:
@@ -59,29 +60,21 @@ def loops_around(frame: Frame) -> Sequence[ast.stmt | ast.expr]:
 
 def carries_state(loop: ast.AST) -> bool:
     """Whether an iteration computes on the result of the one before, other than by adding to it."""
+    set_in_loop = _stored_names(loop)
     for node in ast.walk(loop):
         if isinstance(node, ast.Assign):
-            stored = {
-                name.id
-                for target in node.targets
-                for name in _names(target)
-                if isinstance(name.ctx, ast.Store)
-            }
+            stored = {name.id for target in node.targets for name in _stored_names(target)}
             calls = (call for call in ast.walk(node.value) if isinstance(call, ast.Call))
             read = {name.id for call in calls for argument in call.args for name in _names(argument)}
-            if any(_is_first_use(loop, name, node) for name in stored & read) and not re.search(
-                r"cat\(|stack\(", ast.unparse(node.value)
-            ):
+            # A name that the loop has set already does not come from the iteration before.
+            fresh = {name.id for name in set_in_loop if name.lineno < node.lineno}
+            if (stored & read) - fresh and not re.search(r"cat\(|stack\(", ast.unparse(node.value)):
                 return True
     return False
 
 
-def _is_first_use(loop: ast.AST, name: str, assignment: ast.Assign) -> bool:
-    """Whether nothing earlier in the loop gives the name a new value."""
-    return not any(
-        found.id == name and isinstance(found.ctx, ast.Store) and found.lineno < assignment.lineno
-        for found in _names(loop)
-    )
+def _stored_names(node: ast.AST) -> list[ast.Name]:
+    return [name for name in _names(node) if isinstance(name.ctx, ast.Store)]
 
 
 def _names(node: ast.AST) -> list[ast.Name]:
@@ -89,7 +82,7 @@ def _names(node: ast.AST) -> list[ast.Name]:
 
 
 def _around(file: str, line: int) -> list[ast.AST]:
-    """Outermost first."""
+    """The syntax nodes that hold the line, outermost first."""
     tree = _parse("".join(lines_of(file)))
     nodes = ast.walk(tree) if tree else ()
     return [

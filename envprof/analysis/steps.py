@@ -39,9 +39,8 @@ class StepTable:
         for position in np.flatnonzero(np.isin(rows["index"], list(waits_ns)) & (rows["count"] == 1)):
             row = rows[position]
             wait_ns = max(min(waits_ns[row["index"]], row["duration_ns"] - row["thread_cpu_ns"]), 0)
-            outside_ns = min(
-                max(row["duration_ns"] - sum(row[f"{phase}_ns"] for phase in PHASES), 0), wait_ns
-            )
+            other_ns = max(row["duration_ns"] - sum(row[f"{phase}_ns"] for phase in PHASES), 0)
+            outside_ns = min(other_ns, wait_ns)
             in_data_ns = min(row["data_ns"], wait_ns - outside_ns)
             row["duration_ns"] -= outside_ns + in_data_ns
             row["data_ns"] -= in_data_ns
@@ -75,11 +74,10 @@ class StepTable:
 
 
 def without_idle(rows: Rows) -> Rows:
-    """Samples tell that a step was idle. Its time off the core tells how long, if it had no other wait."""
+    """Samples show which steps were idle. If one had no other wait, its time off the core says how long."""
     rows = rows.copy()
-    off_core_ns = rows["duration_ns"] - np.maximum(
-        rows["thread_cpu_ns"], sum(rows[f"{p}_ns"] for p in PHASES)
-    )
+    in_phases_ns = sum(rows[f"{phase}_ns"] for phase in PHASES)
+    off_core_ns = rows["duration_ns"] - np.maximum(rows["thread_cpu_ns"], in_phases_ns)
     is_all = off_core_ns - rows["idle_ns"] < _SAMPLING_ERROR_NS * rows["count"]
     rows["idle_ns"] = np.maximum(np.where(is_all, off_core_ns, rows["idle_ns"]), 0) * (rows["idle_ns"] > 0)
     rows["duration_ns"] -= rows["idle_ns"]
@@ -87,7 +85,7 @@ def without_idle(rows: Rows) -> Rows:
 
 
 def as_calls(rows: Rows) -> Rows:
-    """For a job that serves. Its first rows date from before that was known, and hold the gaps too."""
+    """Cuts a server's steps down to its model calls. The first rows also hold the gaps between calls."""
     rows = rows[rows["call_ns"] > 0]
     rows["start_ns"] += rows["duration_ns"] - rows["call_ns"]
     rows["duration_ns"] = rows["forward_ns"] = rows["call_ns"]
@@ -101,11 +99,11 @@ def count(rows: Rows) -> int:
     return int(rows["count"].sum())
 
 
-def percentile_us(rows: Rows, fraction: float, column: str = "duration_ns") -> float | None:
+def percentile_us(rows: Rows, fraction: float) -> float | None:
     """Interpolated as numpy does, with each row standing for `count` equal steps."""
     if not len(rows):
         return None
-    each_ns = rows[column] / rows["count"]
+    each_ns = rows["duration_ns"] / rows["count"]
     order = np.argsort(each_ns)
     reached = np.cumsum(rows["count"][order])
     position = fraction * (reached[-1] - 1)

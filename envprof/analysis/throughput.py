@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.rows import total
+from envprof.analysis.rows import mean, total
 from envprof.analysis.stacks import added, heaviest
 from envprof.analysis.steps import count, percentile_us
 from envprof.store import activity, steps
@@ -18,7 +18,7 @@ _MIN_FED_SHARE = 0.5  # of the steps, for a loader to be the one that feeds them
 def add(evidence: Evidence) -> None:
     process, files = evidence.process, evidence.files
     typical = files.steps.typical
-    step_ns = total(typical) / max(count(typical), 1)
+    step_ns = mean(typical)
     if (serving := files.serving) and serving.busy_ns:
         step_ns *= serving.busy_ns / max(serving.in_calls_ns, 1)  # calls overlap
         process.serving = Serving(
@@ -29,10 +29,10 @@ def add(evidence: Evidence) -> None:
             p99_us=percentile_us(typical, 0.99),
         )
     process.throughput = _throughput(evidence, step_ns) if step_ns else None
-    process.segments = [_segment(evidence, segment, part) for segment, part in evidence.by_segment] or None
+    process.segments = [_segment(segment, part) for segment, part in evidence.by_segment] or None
 
 
-def _segment(evidence: Evidence, segment: activity.Segment, part: Evidence) -> Segment:
+def _segment(segment: activity.Segment, part: Evidence) -> Segment:
     table = part.files.steps
     return Segment(
         first_step=segment.first_step,

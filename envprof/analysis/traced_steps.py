@@ -8,7 +8,7 @@ import numpy as np
 
 from envprof.analysis import damage
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.rows import ALL_PHASES, each, median, quantile, stretches, total
+from envprof.analysis.rows import ALL_PHASES, each, mean, median, quantile, stretches
 from envprof.analysis.steps import count
 from envprof.analysis.trace.numbers import views
 from envprof.analysis.trace.operators import OperatorTotals
@@ -45,18 +45,13 @@ class TracedSteps:
         self._calls: dict[str, Calls | None] = {}
 
     def _compiled(self, window: TracedWindow) -> bool:
-        rows = self._evidence.files.steps.rows
-        return bool(
-            (
-                rows["compile_ns"][np.isin(rows["index"], [step.step or 0 for step in window.steps[:2]])] > 0
-            ).any()
-        )
+        rows, first_two = self._evidence.files.steps.rows, [step.step or 0 for step in window.steps[:2]]
+        return bool((rows["compile_ns"][np.isin(rows["index"], first_two)] > 0).any())
 
     def _has_ended(self, window: TracedWindow) -> bool:
         """A window that began as the job ended saw no step."""
-        return (window.steps[0].step or 0) <= int(
-            self._evidence.files.steps.rows["last_index"].max(initial=-1)
-        )
+        last_step = int(self._evidence.files.steps.rows["last_index"].max(initial=-1))
+        return (window.steps[0].step or 0) <= last_step
 
     def calls(self, window: TracedWindow) -> Calls | None:
         if window.name not in self._calls:
@@ -75,9 +70,8 @@ class TracedSteps:
             return None
         totals, view = OperatorTotals(), calls.view
         totals.add(view.trace, view.tree, view.work)
-        found = [
-            each for each in totals.operators(has_device=bool(len(view.work.rows))) if each.kind == "operator"
-        ]
+        every = totals.operators(has_device=bool(len(view.work.rows)))
+        found = [operator for operator in every if operator.kind == "operator"]
         return sorted(found, key=lambda each: -(each.self_device_us or 0))[:_MAX_OPERATORS]
 
     def _around(self, window: TracedWindow, rows: Rows) -> Rows:
@@ -90,11 +84,9 @@ class TracedSteps:
         return [window for window in self.windows if first <= (window.steps[0].step or 0) <= last]
 
     def work(self) -> Work | None:
-        """Of the costliest traced segment, from the window whose steps are most like its usual ones."""
+        """The work of the costliest traced segment, from the window that is most like its usual steps."""
         evidence = self._evidence
-        parts = sorted((part for _, part in evidence.by_segment), key=lambda part: -part.loop_ns)
-        is_split = len({(segment.model, segment.parameters) for segment in evidence.files.segments}) > 1
-        for part in parts if is_split else [evidence]:
+        for part in evidence.costliest_segments() if evidence.has_several_models else [evidence]:
             rows = part.rows
             if len(rows) and (windows := self.in_steps(part.files.steps.rows)):
                 most = max(map(_coverage, windows))
@@ -121,7 +113,7 @@ class TracedSteps:
         return Work(
             calls,
             steps=costs.steps,
-            step_ns=total(rows) / count(rows),
+            step_ns=mean(rows),
             host_ns=costs.host_ns,
             on_device=on_device,
             roof=self._roof(on_device),
@@ -129,11 +121,11 @@ class TracedSteps:
             lines=costs.lines,
             in_optimizer=costs.phase_of_node == ALL_PHASES.index("optimizer"),
             run_steps=evidence.process.steps.count,
-            loop_share=max(evidence.share(total(evidence.rows)), 0.001),
+            loop_share=evidence.loop_share,
         )
 
     def evaluation_lines(self, phase_share: dict[str, float]) -> LineCosts | None:
-        """Their costs are shares of the evaluation."""
+        """The lines of the traced evaluation, with costs that are shares of it rather than times."""
         if not self.evaluation or (calls := self.calls(self.evaluation)) is None:
             return None
         shares = {phase: phase_share.get(phase, 0) for phase in ALL_PHASES}

@@ -34,7 +34,7 @@ def add(evidence: Evidence) -> None:
     idle_before_ns: float = max(outside.idle_before_ns, serving.waiting_before_ns if serving else 0)
     idle_before_ns = min(idle_before_ns, total_ns - own_ns if not len(every) else before_ns - own_ns)
     parts_ns["idle"] += idle_before_ns
-    parts_ns["startup"] += max(before_ns - own_ns - idle_before_ns * bool(len(every)), 0)
+    parts_ns["startup"] += max(before_ns - own_ns - (idle_before_ns if len(every) else 0), 0)
     parts_ns["envprof"] += own_ns
     # The clocks of the steps stand still while envprof saves, so that time is what is still missing.
     missing_ns = total_ns - sum(parts_ns.values())
@@ -53,7 +53,7 @@ def add(evidence: Evidence) -> None:
 
 
 def _loop_ns(evidence: Evidence) -> dict[str, float]:
-    """From the beginning of step 0."""
+    """Splits the time from the beginning of step 0."""
     rows, tail = evidence.files.steps.rows, evidence.files.unfinished_step
     evaluation, usual = evidence.derived(EvaluationTime), evidence.files.steps.typical
     usual_ns = (total(usual) - total(usual, "rollout") * evaluation.trains) / max(count(usual), 1)

@@ -16,8 +16,7 @@ _KEPT_OF_PRODUCTS, _KEPT_BESIDE_PRODUCTS = 0.75, 0.2
 def gain_of_fusing(work: Work, calls: Sequence[Call]) -> Gain:
     """What remains is the products' arithmetic."""
     every = work.with_backward(calls)
-    covered, cost_ns = work.calls.covers(every), work.cost_ns(every)
-    products = [call for call in work.matrix_calls if covered[call.node]]
+    products, cost_ns = work.matrix_calls_in(every), work.cost_ns(every)
     if not work.on_device:
         products_ns = work.cost_ns(products)
         kept_ns = _KEPT_OF_PRODUCTS * products_ns + _KEPT_BESIDE_PRODUCTS * (cost_ns - products_ns)

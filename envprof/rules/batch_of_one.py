@@ -5,9 +5,7 @@ from __future__ import annotations
 import statistics
 
 from envprof.analysis.evidence import MS, Evidence
-from envprof.analysis.rows import total
-from envprof.analysis.steps import count
-from envprof.analysis.work.model import gain_of
+from envprof.analysis.rows import mean, total
 from envprof.rules import cause
 from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
@@ -25,15 +23,12 @@ def find(evidence: Evidence) -> list[Finding]:
     ]
     is_single = bool(calls) and all(len(call.shape) > 1 and call.shape[0] == 1 for call in calls)
     # A server's requests, and the tokens of a generation, come one at a time.
-    generates = (
-        any(batch.tokens for batch in batches)
-        and not total(evidence.rows, "backward")
-        and not evidence.loader
-    )
+    has_tokens = any(batch.tokens for batch in batches)
+    generates = has_tokens and not total(evidence.rows, "backward") and not evidence.loader
     if not is_single or process.serving or generates or evidence.loop_ns < _MIN_LOOP_NS:
         return []
     # With larger batches, what remains for each sample is the arithmetic and the work outside the model.
-    cost_ns = total(evidence.rows, "forward", "backward", "optimizer") / count(evidence.rows)
+    cost_ns = mean(evidence.rows, "forward", "backward", "optimizer")
     peak = work.roof.peak(work.settings.dtype) if work.roof else None
     if not peak or not work.matrix_calls:
         return []
@@ -42,11 +37,10 @@ def find(evidence: Evidence) -> list[Finding]:
         return []
     kept_ns = 1e9 * sum(flops) / peak / _BATCHED_EFFICIENCY / work.steps
     matrices = work.calls.covers(work.matrix_calls)
-    updates = {call.node for call in work.optimizer_calls}
     others = [
         call
         for call in work.calls.top
-        if call.node not in updates
+        if call.node not in work.optimizer_nodes
         and not matrices[call.node : work.calls.last_descendant[call.node] + 1].any()
     ]
     kept_ns += sum(max(work.call_ns(call) - 5000, 0) for call in others) / work.steps + 0.05 * cost_ns
@@ -60,7 +54,7 @@ def find(evidence: Evidence) -> list[Finding]:
         "batch-of-one",
         evidence,
         f"{calls[0].kind} is called on one sample at a time",
-        gain_of(cost_ns, cost_ns - kept_ns, work.step_ns / work.loop_share, work.run_steps),
+        work.step_gain(cost_ns, cost_ns - kept_ns),
         f"Give it batches, as with {change}",
         cause.fix("larger-batch", change, changes_results=trains and len(calls) == 1),
         cause.setting_line(evidence, r"batch_size\s*=\s*1\b") or calls[0].chain,

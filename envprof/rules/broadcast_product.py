@@ -16,6 +16,7 @@ from envprof.summary.findings import Finding
 _MIN_GROWTH = 4
 _MIN_ELEMENTS = 100_000
 _BETWEEN = ("pow", "square", "mul", "abs")
+_SUMS = ("sum", "mean", "norm", "linalg_vector_norm")
 _SAVED = 0.99
 _PRODUCT_EFFICIENCY = 0.6
 
@@ -33,17 +34,11 @@ def _broadcast_and_sum(evidence: Evidence) -> list[Finding]:
     for position, call in enumerate(order):
         if call.base_name not in ("mul", "sub") or not call.broadcasts(_MIN_GROWTH, _MIN_ELEMENTS):
             continue
-        elements, following = (
-            math.prod(formulas.broadcast(*call.inputs.shapes)),
-            order[position + 1 : position + 4],
-        )
+        elements = math.prod(formulas.broadcast(*call.inputs.shapes))
+        following = order[position + 1 : position + 4]
         between = list(itertools.takewhile(lambda near: near.base_name in _BETWEEN, following))[:2]
         last = following[len(between) : len(between) + 1]
-        if (
-            last
-            and last[0].base_name in ("sum", "mean", "norm", "linalg_vector_norm")
-            and last[0].inputs.elements(0) == elements
-        ):
+        if last and last[0].base_name in _SUMS and last[0].inputs.elements(0) == elements:
             blamed += [call, *between, *last]
             is_distance |= call.base_name == "sub"
     change = "torch.cdist(a, b)" if is_distance else "a @ b.transpose(-1, -2), or torch.einsum"
@@ -79,13 +74,10 @@ def _expanded_operand(evidence: Evidence) -> list[Finding]:
         if len(shapes) == 2 and (repeats or is_expanded):
             products.append(call)
             copies += repeats
+    if not products:
+        return []
     every = work.with_backward([*products, *copies])
-    covered = work.calls.covers(every)
-    least = (
-        [work.least_flops_ns(call, _PRODUCT_EFFICIENCY) for call in work.matrix_calls if covered[call.node]]
-        if products
-        else []
-    )
+    least = [work.least_flops_ns(call, _PRODUCT_EFFICIENCY) for call in work.matrix_calls_in(every)]
     kept = sum(filter(None, least)) / work.steps / max(work.cost_ns(every), 1) if all(least) else 0.5
     change = "x @ weight, with the one matrix as it is"
     return cause.finding(

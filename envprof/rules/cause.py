@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from envprof import units
 from envprof.analysis import sources
 from envprof.analysis.evidence import MS, Evidence
-from envprof.analysis.rows import total
+from envprof.analysis.rows import mean
 from envprof.analysis.stacks import Chain, Stacks, added, heaviest, tidy
-from envprof.analysis.steps import count
 from envprof.analysis.work.calls import Call, Calls
 from envprof.analysis.work.model import Gain, Work, gain_of
 from envprof.rules import wording
@@ -45,39 +44,25 @@ def finding(
     if not is_run and (evidence.work.device_ns or evidence.work.step_ns) < _MIN_TRACE_NS:
         return []
     factor = gain.speedup or 1 / (1 - min(gain.saved_share, 0.99))
-    severity: Severity = (
-        "critical"
-        if factor >= max(_CRITICAL_FROM, warns_from)
-        else "warning"
-        if factor >= warns_from
-        else "info"
-    )
-    if gain.speedup is None:
-        outcome = (
-            f". That saves about {units.percent(gain.saved_share)} of the device's work; "
-            "the gain cannot be predicted."
-        )
-    elif factor >= _MIN_SPEEDUP:
-        outcome = f": about {factor:.{1 if factor < 9.95 else 0}f}x faster."
-    else:
-        outcome = (
-            f". That saves about {units.percent(gain.saved_share)} of the device's work, "
-            "but gains little here."
-        )
-    if factor < _MIN_SPEEDUP and not (
-        gain.of_device and not is_run and gain.saved_share >= _MIN_DEVICE_SHARE
-    ):
+    wastes_device = gain.of_device and not is_run and gain.saved_share >= _MIN_DEVICE_SHARE
+    if factor < _MIN_SPEEDUP and not wastes_device:
         return []
+    severity: Severity = "info"
+    if factor >= warns_from:
+        severity = "critical" if factor >= _CRITICAL_FROM else "warning"
+    saves = f"That saves about {units.percent(gain.saved_share)} of the device's work"
+    if gain.speedup is None:
+        advice = f"{remedy}. {saves}; the gain cannot be predicted."
+    elif factor >= _MIN_SPEEDUP:
+        advice = f"{remedy}: about {wording.faster(factor)}."
+    else:
+        advice = f"{remedy}. {saves}, but gains little here."
+    if fix.changes_results:
+        advice += " This changes the results."
     whole = "the device's time" if gain.of_device else "the loop" if is_run else "the traced time"
+    message = f"{what}: {units.percent(gain.share)} of {whole}"
     found = wording.finding(
-        id,
-        f"{what}: {units.percent(gain.share)} of {whole}",
-        remedy + outcome + " This changes the results." * fix.changes_results,
-        gain.share,
-        list(figures),
-        chain=tidy(chain),
-        severity=severity,
-        subject=subject,
+        id, message, advice, gain.share, list(figures), chain=tidy(chain), severity=severity, subject=subject
     )
     found.speedup, found.fix = gain.speedup, fix
     return [found]
@@ -88,19 +73,18 @@ def fix(id: str, change: str, *, changes_results: bool = False) -> Fix:
 
 
 def in_trainers_terms(evidence: Evidence, plain: str, **by_trainer: str) -> str:
-    """The keywords are `transformers` and `lightning`."""
-    return by_trainer.get((evidence.work.settings.trainer if evidence.has("work") else None) or "", plain)
+    """The text for the job's trainer, `transformers` or `lightning`, or else the plain one."""
+    trainer = evidence.work.settings.trainer if evidence.has("work") else None
+    return by_trainer.get(trainer or "", plain)
 
 
 def costliest_chain(work: Work, calls: Iterable[Call]) -> Chain:
-    """Calls in backward count for their forward line."""
+    """The costliest chain to the calls' costliest line. Calls in backward count for their forward line."""
     weights = added((chain, work.call_ns(call) + 1) for call in calls if (chain := call.chain))
-    lines = added((chain[-1], weight) for chain, weight in weights.items())
-    return (
-        heaviest({chain: weight for chain, weight in weights.items() if chain[-1] == heaviest(lines)})
-        if lines
-        else ()
-    )
+    if not weights:
+        return ()
+    line = heaviest(added((chain[-1], weight) for chain, weight in weights.items()))
+    return heaviest({chain: weight for chain, weight in weights.items() if chain[-1] == line})
 
 
 def line_of(evidence: Evidence, choose: Callable[[Calls], Iterable[Call]]) -> Chain:
@@ -127,34 +111,33 @@ def setting_line(evidence: Evidence, pattern: str) -> Chain:
 def loop_gain(evidence: Evidence, blamed_ns: float, saved_ns: float, phases: Sequence[str]) -> Gain:
     """For host time in a mean step that the clocks measured."""
     lost = evidence.lost_ns(blamed_ns, phases) / max(blamed_ns, 1)
-    whole_ns = total(evidence.rows) / count(evidence.rows) / max(evidence.share(total(evidence.rows)), 0.001)
+    whole_ns = mean(evidence.rows) / evidence.loop_share
     return gain_of(blamed_ns * lost, min(saved_ns, blamed_ns * lost), whole_ns, evidence.process.steps.count)
 
 
 def per_step(work: Work, number: float) -> str:
     times = round(number / work.steps)
-    return ("once" if times == 1 else f"{times:,} times") + " a step" * (work.window is not None)
+    how_often = "once" if times == 1 else f"{times:,} times"
+    return f"{how_often} a step" if work.window else how_often
 
 
 def replaces(*ids: str) -> Supersedes:
-    """Wherever they are."""
+    """Supersedes these rules' findings, wherever they are."""
     return lambda found, other: other.id in ids and _is_as_grave(found, other)
 
 
 def explains(*ids: str) -> Supersedes:
-    """Symptoms, and these rules' findings, at the same line, on the way to it, or in its function."""
+    """Supersedes symptoms and these rules' findings at the same line, on the way to it or in its function."""
 
     def test(found: Finding, other: Finding) -> bool:
         if other.id not in (*SYMPTOMS, *ids) or not _is_as_grave(found, other) or found.location is None:
             return False
         if other.location is None:
             return other.id == "slowdown"
-        place, function = other.location, found.location.function
-        is_beside = (place.file, place.function) == (found.location.file, function) and function not in (
-            "<module>",
-            "main",
-        )
-        return is_beside or found.location in other.chain or place in found.chain
+        here, there = found.location, other.location
+        in_one_function = (here.file, here.function) == (there.file, there.function)
+        is_beside = in_one_function and here.function not in ("<module>", "main")
+        return is_beside or here in other.chain or there in found.chain
 
     return test
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from envprof.analysis.evidence import Evidence
+from envprof.analysis.stacks import grouped
 from envprof.analysis.work import formulas
-from envprof.analysis.work.calls import Call
 from envprof.analysis.work.model import Change
 from envprof.rules import cause, wording
 from envprof.rules.registry import rule
-from envprof.store.samples import Frame
 from envprof.summary.findings import Finding
 
 _SLICES = ("select", "slice", "narrow", "index", "index_select", "gather", "copy", "index_put")
@@ -23,17 +22,15 @@ def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
     if not len(work.calls.autograd_nodes):
         return []
-    by_line: dict[Frame | None, list[Call]] = {}
-    for call in work.calls.matching(lambda name: formulas.base_name(name) in _SLICES):
-        if work.calls.is_top[call.node] and not call.in_backward:
-            by_line.setdefault(call.line, []).append(call)
+    named = work.calls.matching(lambda name: formulas.base_name(name) in _SLICES)
+    in_forward = [call for call in named if work.calls.is_top[call.node] and not call.in_backward]
+    by_line = grouped(in_forward, lambda call: call.line)
     slices, backward = [], []
     for calls in (calls for calls in by_line.values() if len(calls) >= _MIN_SLICES * work.steps):
         nodes = work.calls.backward_of(calls)
         # A small node costs more than a small view too, but that is the fault of the loop.
-        if nodes and work.cost_ns(nodes) > max(
-            _MIN_RATIO * work.cost_ns(calls), 25_000 * len(nodes) / work.steps
-        ):
+        least_ns = max(_MIN_RATIO * work.cost_ns(calls), 25_000 * len(nodes) / work.steps)
+        if work.cost_ns(nodes) > least_ns:
             slices += calls
             backward += nodes
     if not backward:

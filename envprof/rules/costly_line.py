@@ -26,11 +26,7 @@ def find(evidence: Evidence) -> list[Finding]:
     steady_ns = traced_steps.steady_ns(evidence.rows)
     for line in loop.ranked()[:2]:
         cost, chain = loop.traced.get(line), loop.chains.get(line, ())
-        outside_ns = sum(
-            loop.by_phase_ns[line][phase]
-            for phase in ("other", "optimizer")
-            if phase == "other" or "optimizer" in evidence.step_code_phases
-        )
+        outside_ns = sum(loop.by_phase_ns[line][phase] for phase in evidence.step_code_phases)
         is_in_graph = cost is not None and (
             cost.backward_ns > 0 or not cost.runs or "step(" in (sources.text(line) or "")
         )
@@ -38,30 +34,16 @@ def find(evidence: Evidence) -> list[Finding]:
             continue
         line_ns = min(outside_ns, evidence.work.line_ns(cost) if cost else steady_ns["other"])
         share = line_ns / loop.step_ns
-        if (
-            is_in_graph
-            or share < _MIN_SHARE
-            or line_ns < _MIN_NS
-            or line_ns * count(evidence.rows) < _MIN_TOTAL_NS
-        ):
+        is_small = line_ns < _MIN_NS or line_ns * count(evidence.rows) < _MIN_TOTAL_NS
+        if is_in_graph or is_small or share < _MIN_SHARE:
             continue
         figures = [wording.time_figure("in a step", line_ns)]
         figures += [wording.time_figure("in operators", cost.operator_ns)] if cost else []
-        is_on_device = cost is not None and cost.device_ns > line_ns / 2
-        advice = (
-            "Its kernels take that time; make them cheaper, or run them less often"
-            if is_on_device
-            else "Make it cheaper, do it less often, or do it ahead in a DataLoader worker"
-        )
-        found.append(
-            wording.finding(
-                "costly-line",
-                f"One line outside the model takes {units.percent(share)} of the loop: "
-                f"{wording.duration(line_ns)} a step",
-                f"{advice}: {wording.gain(share)}.",
-                share,
-                figures,
-                chain=tidy(chain),
-            )
-        )
+        remedy = "Make it cheaper, do it less often, or do it ahead in a DataLoader worker"
+        if cost and cost.device_ns > line_ns / 2:
+            remedy = "Its kernels take that time; make them cheaper, or run them less often"
+        message = f"One line outside the model takes {units.percent(share)} of the loop: "
+        message += f"{wording.duration(line_ns)} a step"
+        advice = f"{remedy}: {wording.gain(share)}."
+        found.append(wording.finding("costly-line", message, advice, share, figures, chain=tidy(chain)))
     return found

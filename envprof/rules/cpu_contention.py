@@ -29,7 +29,7 @@ def find(evidence: Evidence) -> list[Finding]:
     too_many = (machine.threads or 1) > fitting and threads > math.ceil(machine.cores)
     if share < (_MIN_SHARE_OF_OWN_MAKING if too_many else _MIN_SHARE):
         return []
-    cores = f"{machine.cores:.3g} core{'s' * (machine.cores != 1)}"
+    cores = f"{machine.cores:.3g} {'core' if machine.cores == 1 else 'cores'}"
     figures = [Figure("threads", threads, "count"), Figure("cores", machine.cores, "count")]
     if machine.throttled_share is not None:
         figures.append(Figure("periods throttled", machine.throttled_share, "share"))

@@ -19,15 +19,12 @@ _COPYING = (
 )
 
 
-@rule("data-parallel", needs={"work"})
+@rule("data-parallel", needs={"kernels"})
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
     copies = work.calls.matching(_COPYING.__contains__)
-    if (
-        not work.on_device
-        or not work.calls.matching("DataParallel.forward".__eq__)
-        or not any(call.name == "Broadcast" for call in copies)
-    ):
+    is_used = work.calls.matching("DataParallel.forward".__eq__)
+    if not is_used or not any(call.name == "Broadcast" for call in copies):
         return []
     change = "torch.nn.parallel.DistributedDataParallel(model), under torchrun"
     return cause.finding(

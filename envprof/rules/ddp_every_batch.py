@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.rows import total
-from envprof.analysis.steps import count
+from envprof.analysis.rows import mean
 from envprof.analysis.trace.devices import is_communication
 from envprof.rules import cause
 from envprof.rules.registry import rule
@@ -30,9 +29,7 @@ def find(evidence: Evidence) -> list[Finding]:
             for call in work.calls.top
             if call.in_backward and not call.is_inside("torch::autograd::AccumulateGrad")
         ]
-        reducing_ns = max(
-            total(evidence.rows, "backward") / count(evidence.rows) - 1.1 * work.cost_ns(own), 0
-        )
+        reducing_ns = max(mean(evidence.rows, "backward") - 1.1 * work.cost_ns(own), 0)
         gain = work.host_gain(reducing_ns, needless * reducing_ns)
     change = "with model.no_sync(): ..."
     return cause.finding(

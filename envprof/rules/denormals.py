@@ -24,11 +24,8 @@ def find(evidence: Evidence) -> list[Finding]:
     slow, saved_ns = [], 0.0
     for call in work.calls.matching(formulas.formula_for):
         usual_ns, cost_ns = work.least_ns(call, _USUAL_EFFICIENCY), work.call_ns(call)
-        if (
-            usual_ns
-            and cost_ns > max(_SLOW_FACTOR * usual_ns, _MIN_CALL_NS)
-            and call.base_name not in ("copy", "fill", "zero")
-        ):
+        only_moves = call.base_name in ("copy", "fill", "zero")
+        if usual_ns and cost_ns > max(_SLOW_FACTOR * usual_ns, _MIN_CALL_NS) and not only_moves:
             slow.append(call)
             saved_ns += (cost_ns - usual_ns) / work.steps
     change = "torch.set_flush_denormal(True)"

@@ -40,10 +40,8 @@ def find(evidence: Evidence) -> list[Finding]:
         and call.inputs.shape(0) in tables
         and call.base_name not in ("embedding", "embedding_bag")
     ]
-    backward, largest = (
-        work.calls.backward_of(lookups),
-        max(lookups, key=lambda call: call.inputs.elements(0)),
-    )
+    backward = work.calls.backward_of(lookups)
+    largest = max(lookups, key=lambda call: call.inputs.elements(0))
     rows, used = largest.inputs.shape(0)[0], largest.inputs.elements(1)
     # A sparse row costs about three dense ones.
     gain = work.gain(Change([*backward, *updates], max(1 - 3 * used / rows, 0.3)))
@@ -55,10 +53,11 @@ def find(evidence: Evidence) -> list[Finding]:
             gain.share * work.step_ns / work.loop_share + freeing_ns,
             gain.saved_ns / work.run_steps + freeing_ns,
         )
-    takes_sparse = bool(
-        work.window and work.window.optimizers and all(use.takes_sparse for use in work.window.optimizers)
-    )
-    change = "nn.Embedding(..., sparse=True)" + ", with torch.optim.SparseAdam for it" * (not takes_sparse)
+    optimizers = work.window.optimizers if work.window else []
+    takes_sparse = bool(optimizers) and all(use.takes_sparse for use in optimizers)
+    change = "nn.Embedding(..., sparse=True)"
+    if not takes_sparse:
+        change += ", with torch.optim.SparseAdam for it"
     return cause.finding(
         "dense-embedding",
         evidence,

@@ -19,7 +19,7 @@ from envprof.summary.findings import Figure, Finding
 
 _MIN_SHARE = 0.25
 _SHORT_KERNEL_US = 50
-_CANDIDATES = 8  # lines or functions, whose callers are worked out
+_CANDIDATES = 8  # the callers are worked out for only this many lines or functions
 
 
 @rule("device-idle", needs={"device"})
@@ -28,7 +28,7 @@ def find(evidence: Evidence) -> list[Finding]:
     traced, device = evidence.device, evidence.device.times
     host_us = min(device.idle_causes.host_us if device.idle_causes else 0, traced.max_idle_us)
     if not (share := traced.share(host_us, _MIN_SHARE)):
-        return [wording.traced_finding(evidence, found)] if (found := _unexplained_idle(traced)) else []
+        return [found] if (found := _unexplained_idle(traced)) else []
     kernel_us = device.compute_us / max(sum(kernel.calls for kernel in device.kernels or ()), 1)
     phases, detail = evidence.process.steps.phase_share, evidence.process.trace
     if phases and (phases.data or 0) >= share / 2:
@@ -61,7 +61,7 @@ def find(evidence: Evidence) -> list[Finding]:
         ],
         chain=_line(evidence.work) if evidence.has("work") else (),
     )
-    return [wording.traced_finding(evidence, found)]
+    return [found]
 
 
 def _line(work: Work) -> Chain:

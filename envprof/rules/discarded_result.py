@@ -27,14 +27,8 @@ def find(evidence: Evidence) -> list[Finding]:
             continue
         repeats = (n for n, each in enumerate(following) if each.name == call.name and each.line == call.line)
         later = following[: next(repeats, len(following))]
-        users = [
-            each for each in later if each.inputs.largest == math.prod(result) and each.base_name != "detach"
-        ]
-        if (
-            users
-            and all(each.base_name in ("select", "slice") for each in users)
-            and sum(each.base_name == "select" for each in users) == 1
-        ):
+        uses = [each.base_name for each in later if each.inputs.largest == math.prod(result)]
+        if uses.count("select") == 1 and set(uses) <= {"select", "slice", "detach"}:
             blamed += [
                 each for each in order if each.line == call.line and each.inputs.shapes == call.inputs.shapes
             ]

@@ -64,17 +64,20 @@ def _run(rules: list[Rule], evidence: Evidence, messages: list[Message]) -> list
 def _apply(rule: Rule, evidence: Evidence) -> Iterator[Finding]:
     if not all(map(evidence.has, rule.needs)):
         return
-    has_segments = rule.per_segment and len({(s.model, s.parameters) for s in evidence.files.segments}) > 1
+    has_segments = rule.per_segment and evidence.has_several_models
     for finding in _in_segments(rule, evidence) if has_segments else rule.find(evidence):
         if rule.host_time and evidence.idle_is_unknown:
             doubt = "The device's idle time is unknown: if it was busy meanwhile, this costs nothing."
-            finding = replace(finding, severity="info", advice=f"{finding.advice} {doubt}")
-        yield finding
+        elif "device" in rule.needs and not evidence.process.steps.count:
+            doubt = "No steps are marked, so the trace may include set-up."
+        else:
+            doubt = None
+        yield replace(finding, severity="info", advice=f"{finding.advice} {doubt}") if doubt else finding
 
 
 def _in_segments(rule: Rule, evidence: Evidence) -> Iterable[Finding]:
     """Judges the costliest segments. A fault in several is worded for the first, and adds up their shares."""
-    parts = sorted((part for _, part in evidence.by_segment), key=lambda part: -part.loop_ns)[:_MAX_SEGMENTS]
+    parts = evidence.costliest_segments()[:_MAX_SEGMENTS]
     kept: dict[object, Finding] = {}
     for part in (part for part in parts if all(map(part.has, rule.needs))):
         for finding in rule.find(part):

@@ -35,24 +35,22 @@ def find(evidence: Evidence) -> list[Finding]:
         message, severity = f"Inference after the last step takes {what}", "info"
         advice = "Larger batches, or less data, would shorten it."
     elif found.kind == "rollouts":
-        message = f"Rollouts take {what}" + f" with batches of {found.batch_size}" * bool(found.batch_size)
+        message = f"Rollouts take {what}"
+        if found.batch_size:
+            message += f" with batches of {found.batch_size}"
         advice = (
             f"Step more environments at once, so that each call has a larger batch: {wording.gain(share)}."
         )
         if (found.batch_size or 0) >= _ENOUGH_ENVIRONMENTS:
-            advice, severity = (
-                "The environments are batched already; see the rollouts' costliest lines.",
-                "info",
-            )
+            advice = "The environments are batched already; see the rollouts' costliest lines."
+            severity = "info"
     else:
         rows = evidence.files.steps.rows
         flagged = count(rows[(rows["flags"] & steps.EVALUATION != 0) & (rows["backward_ns"] > 0)])
-        message = f"Evaluation takes {what}" + f", in {units.counted(flagged, 'step')}" * (flagged > 1)
+        message = f"Evaluation takes {what}" + (f", in {flagged:,} steps" if flagged > 1 else "")
         advice = f"Evaluate less often, or on less data: {wording.gain(share)}."
-    advice += (
-        " It also runs with gradients: put it under torch.no_grad()."
-        * evidence.files.batches.evaluates_with_gradients
-    )
+    if evidence.files.batches.evaluates_with_gradients:
+        advice += " It also runs with gradients: put it under torch.no_grad()."
     figures = [Figure("in all", found.total_us, "us"), Figure("model calls", found.calls, "count")]
     figures += [Figure(f"in {phase}", part, "share") for phase, part in found.phase_share.items() if part]
     return [

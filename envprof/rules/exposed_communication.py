@@ -34,4 +34,4 @@ def find(evidence: Evidence) -> list[Finding]:
         chain=cause.line_of(evidence, lambda calls: calls.launching(is_communication)),
         severity="info" if may_be_skew else None,
     )
-    return [wording.traced_finding(evidence, found)]
+    return [found]

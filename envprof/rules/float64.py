@@ -15,10 +15,8 @@ _SAVED = 0.55
 @rule("float64", needs={"work"})
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
-    if (
-        not any(b"double" in written.types for written in work.calls.view.trace.inputs)
-        and work.settings.dtype != "float64"
-    ):
+    has_doubles = any(b"double" in written.types for written in work.calls.view.trace.inputs)
+    if not has_doubles and work.settings.dtype != "float64":
         return []
     calls = work.calls.top_where(lambda inputs: inputs.dtype == "float64" and inputs.largest >= _MIN_ELEMENTS)
     chain = cause.setting_line(evidence, r"\.double\(|torch\.(float64|double)|DoubleTensor")

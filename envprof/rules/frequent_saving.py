@@ -36,6 +36,19 @@ _WRITERS = {
         "/pandas/core/generic.py:to_csv",
     ),
 }
+# For each kind: the setting in transformers, the same in Lightning, and a pattern that finds either.
+_SETTINGS = {
+    "Saving": (
+        "TrainingArguments(save_steps=500)",
+        "ModelCheckpoint(every_n_train_steps=500)",
+        r"save_steps|every_n_train_steps",
+    ),
+    "Logging": (
+        "TrainingArguments(logging_steps=100)",
+        "Trainer(log_every_n_steps=100)",
+        r"logging_steps|log_every_n_steps",
+    ),
+}
 _PHASES = ("other", "optimizer", "forward")  # hooks that log run in forward
 _MAX_PERIOD = 12  # steps. Anything rarer is a `stall`.
 _MIN_SAMPLES = 3
@@ -56,44 +69,29 @@ def find(evidence: Evidence) -> list[Finding]:
     for kind, marks in _WRITERS.items():
         writing = [time for time in times if _writes(stacks, time.stack, marks)]
         writing = writing if sum(time.samples for time in writing) >= _MIN_SAMPLES else []
-        chains = {
-            *(stacks.deepest_chain(time.stack) for time in writing),
-            *_traced_writes(evidence, kind),
-        } - {()}
+        sampled = [stacks.deepest_chain(time.stack) for time in writing]
+        chains = {*sampled, *_traced_writes(evidence, kind)} - {()}
         if not chains:
             continue
         part = sum(time.time_ns for time in writing) / max(sum(time.time_ns for time in times), 1)
-        on_lines_ns = (
-            sum(map(loop.share, _with_neighbours(loop, {chain[-1] for chain in chains}))) * loop.step_ns
-        )
+        lines = _with_neighbours(loop, {chain[-1] for chain in chains})
+        on_lines_ns = sum(map(loop.share, lines)) * loop.step_ns
         cost_ns = max(on_lines_ns, part * total(rows, *_PHASES) / count(rows))
         writing_ns = each(rows, *({time.phase for time in writing} or ["other"]))
         often = "every step" if quantile(rows, writing_ns, 0.25) > cost_ns / 2 else "every few steps"
-        field, argument = (
-            ("save_steps=500", "ModelCheckpoint(every_n_train_steps=500)")
-            if kind == "Saving"
-            else ("logging_steps=100", "Trainer(log_every_n_steps=100)")
-        )
+        transformers, lightning, pattern = _SETTINGS[kind]
         change = cause.in_trainers_terms(
-            evidence,
-            "if step % 100 == 0: ...",
-            transformers=f"TrainingArguments({field})",
-            lightning=argument,
+            evidence, "if step % 100 == 0: ...", transformers=transformers, lightning=lightning
         )
         chain = max(chains, key=lambda each: loop.share(each[-1]))
-        named = cause.setting_line(
-            evidence,
-            r"save_steps|every_n_train_steps" if kind == "Saving" else r"logging_steps|log_every_n_steps",
-        )
-        gain = cause.loop_gain(evidence, cost_ns, _SAVED * cost_ns, _PHASES)
         found += cause.finding(
             "frequent-saving",
             evidence,
             f"{kind} runs in {often}",
-            gain,
+            cause.loop_gain(evidence, cost_ns, _SAVED * cost_ns, _PHASES),
             f"Do it less often, with `{change}`",
             cause.fix("save-less-often", change),
-            chain if stacks.is_users(chain[-1].file) else named or chain,
+            chain if stacks.is_users(chain[-1].file) else cause.setting_line(evidence, pattern) or chain,
             subject=kind.lower(),
             warns_from=1.2 if trains or kind == "Logging" else math.inf,  # inference exists to save results
         )
@@ -109,21 +107,16 @@ def _traced_writes(evidence: Evidence, kind: str) -> list[Chain]:
 
 
 def _with_neighbours(loop: LoopLines, lines: set[Frame]) -> set[Frame]:
-    """With the other lines of their functions, which prepare what is written, unless those train too."""
+    """Adds the other lines of the same functions, which prepare what is written, unless a function trains."""
+    if not loop.traced:
+        return lines
     training = (line for line, cost in loop.traced.items() if cost.backward_ns or cost.phase != "other")
-    functions = {(line.file, line.function) for line in lines} - {
-        (line.file, line.function) for line in training
-    }
-    return lines | {
-        line for line in loop.by_phase_ns if loop.traced and (line.file, line.function) in functions
-    }
+    functions = {(line.file, line.function) for line in lines}
+    functions -= {(line.file, line.function) for line in training}
+    return lines | {line for line in loop.by_phase_ns if (line.file, line.function) in functions}
 
 
 def _writes(stacks: Stacks, stack: int, marks: tuple[str, ...]) -> bool:
-    frames = (stacks.samples.frames[index] for index in stacks.samples.stacks[stack])
-    places = [
-        f"{frame.file}:{frame.function}".replace("\\", "/")
-        for frame in frames
-        if not stacks.is_users(frame.file)
-    ]
+    frames = [frame for frame in stacks.frames(stack) if not stacks.is_users(frame.file)]
+    places = [f"{frame.file}:{frame.function}".replace("\\", "/") for frame in frames]
     return any(mark in place for place in places for mark in marks)

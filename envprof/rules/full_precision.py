@@ -15,13 +15,11 @@ _FLOAT32_KERNEL = re.compile(r"sgemm|scudnn|f32f32_f32f32|Cijk_\w+?_S_?B")
 _SAVED = 0.65
 
 
-@rule("full-precision", needs={"work"})
+@rule("full-precision", needs={"kernels"})
 def find(evidence: Evidence) -> list[Finding]:
     """The kernels' names tell what ran, also in a trace without dtypes."""
     work, rates = evidence.work, evidence.work.roof.flops_per_s if evidence.work.roof else {}
-    if not work.on_device or max(rates.get("tf32", 0), rates.get("float16", 0)) < 1.9 * rates.get(
-        "float32", math.inf
-    ):
+    if max(rates.get("tf32", 0), rates.get("float16", 0)) < 1.9 * rates.get("float32", math.inf):
         return []
 
     def is_slow(kernel: str) -> bool:
@@ -36,17 +34,11 @@ def find(evidence: Evidence) -> list[Finding]:
             transformers="TrainingArguments(tf32=True)",
         )
     else:
-        what, fix_id, is_bfloat16 = (
-            "Products run in float32 without autocast",
-            "autocast",
-            "bfloat16" in rates,
-        )
-        short = "bf16" if is_bfloat16 else "fp16"
-        plain = (
-            'torch.autocast("cuda", torch.bfloat16)'
-            if is_bfloat16
-            else 'torch.autocast("cuda"), and a GradScaler'
-        )
+        what, fix_id = "Products run in float32 without autocast", "autocast"
+        if "bfloat16" in rates:
+            short, plain = "bf16", 'torch.autocast("cuda", torch.bfloat16)'
+        else:
+            short, plain = "fp16", 'torch.autocast("cuda"), and a GradScaler'
         change = cause.in_trainers_terms(
             evidence,
             plain,

@@ -30,15 +30,11 @@ def find(evidence: Evidence) -> list[Finding]:
     # A collection that allocation sets off can strike anywhere; one line is named only if most strike there.
     placed = added((stacks[stack].chain, time_ns) for stack, time_ns in stacks.samples.collecting)
     chain = main_line(placed, max(total(evidence.rows, "gc"), sum(placed.values())) * 1.5)
-    chain = () if stacks.holds_model(chain) else chain
     advice = "Call gc.freeze() after setting up, or keep fewer Python objects"
     # A sample can come late and miss the call, so one that found it settles the matter.
     if called := {s: ns for s, ns in stacks.samples.collecting if s in stacks.samples.collect_calls}:
-        caller = stacks[heaviest(called)].chain
-        chain, advice = (
-            () if stacks.holds_model(caller) else caller,
-            "Call gc.collect() less often, or not at all",
-        )
+        chain = stacks[heaviest(called)].chain
+        advice = "Call gc.collect() less often, or not at all"
     return [
         wording.finding(
             "gc-pauses",
@@ -47,6 +43,6 @@ def find(evidence: Evidence) -> list[Finding]:
             wording.with_gain(evidence, advice, share),
             share,
             [wording.time_figure("in all", total_ns), wording.time_figure("most in a step", longest_ns)],
-            chain=chain,
+            chain=() if stacks.holds_model(chain) else chain,
         )
     ]

@@ -29,16 +29,13 @@ def find(evidence: Evidence) -> list[Finding]:
     compiled = work.calls.covers(
         work.calls.matching(lambda name: name.startswith(("CompiledFunction", "## Call CompiledFxGraph")))
     )
-    updates = {call.node for call in work.optimizer_calls}
     eager = [
         call
         for call in work.calls.computing
-        if not compiled[call.node] and call.module and call.node not in updates
+        if not compiled[call.node] and call.module and call.node not in work.optimizer_nodes
     ]
-    entries_ns = (len(regions) / work.steps - 1) * (
-        _REGION_NS + _BACKWARD_REGION_NS * bool(len(work.calls.autograd_nodes))
-    )
-    entries_ns = min(entries_ns, 0.75 * work.step_ns)
+    entry_ns = _REGION_NS + (_BACKWARD_REGION_NS if len(work.calls.autograd_nodes) else 0)
+    entries_ns = min((len(regions) / work.steps - 1) * entry_ns, 0.75 * work.step_ns)
     eager_ns = work.cost_ns(work.with_backward(eager)) if compiled.any() else 0
     # A break that waits for a device, as .item() does, leaves the device idle while the host catches up.
     gain = work.host_gain(entries_ns + eager_ns, entries_ns + _EAGER_SAVED * eager_ns)

@@ -18,7 +18,6 @@ from envprof.summary.findings import Finding
 _ONTO_ITSELF = re.compile(
     r"([\w.\[\]\"']+)\s*=.*\b(cat|concat|concatenate|vstack|hstack|append)\(\s*[\[(]?\s*\1\s*,"
 )
-_MIN_CALLS = 8  # within one step
 _SAVED = 0.99
 
 
@@ -39,23 +38,23 @@ def find(evidence: Evidence) -> list[Finding]:
     if not costs:
         return []
     if work.on_device:
-        gain = work.gain(
-            Change(work.with_backward([call for line in growing for call in by_line.get(line, ())]), _SAVED)
-        )
+        cats = [call for line in growing for call in by_line.get(line, ())]
+        gain = work.gain(Change(work.with_backward(cats), _SAVED))
     else:
         cost_ns = sum(cost.host_ns for cost in costs)
         gain = work.host_gain(cost_ns, _SAVED * cost_ns)
-    change = "parts.append(part), and torch.cat(parts) once at the end"
     is_cache = not total(evidence.rows, "backward") and all(cost.phase == "forward" for cost in costs)
+    if is_cache:
+        fix = cause.fix("preallocate", "cache[:, :, position] = new")
+    else:
+        fix = cause.fix("cat-once", "parts.append(part), and torch.cat(parts) once at the end")
     return cause.finding(
         "growing-cat",
         evidence,
         "A tensor grows by cat, which copies all of it each time",
         gain,
-        "Allocate the cache once, and write into it" if is_cache else f"Use {change}",
-        cause.fix("preallocate", "cache[:, :, position] = new")
-        if is_cache
-        else cause.fix("cat-once", change),
+        "Allocate the cache once, and write into it" if is_cache else f"Use {fix.change}",
+        fix,
         max(costs, key=work.line_ns).chain,
         warns_from=1.5 if is_cache else 1.2,
     )

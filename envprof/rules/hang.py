@@ -6,8 +6,9 @@ import os
 
 from envprof import units
 from envprof.analysis.evidence import Evidence
+from envprof.analysis.stacks import grouped
 from envprof.rules.registry import rule
-from envprof.summary.findings import Figure, Finding, Location
+from envprof.summary.findings import Figure, Finding
 from envprof.summary.live import Hang
 from envprof.summary.run import Process
 
@@ -24,15 +25,13 @@ def find(evidence: Evidence) -> list[Finding]:
         return []
     # A rank's helpers, and processes that are no ranks, matter only if they hang themselves.
     every = {id(process): process for process in (*ranks.values(), *(process for process, _ in stuck))}
-    groups: dict[str, list[Process]] = {}
-    for process in every.values():
-        groups.setdefault(_state(process), []).append(process)
+    groups = grouped(every.values(), _state)
     ordered = sorted(groups.items(), key=lambda group: (_suspicion_order(group[1][0]), len(group[1])))
     parts = [f"{_who(group, alone=len(every) == 1)} {state}" for state, group in ordered]
     if (more := len(parts) - _MAX_GROUPS) > 0:
         parts[_MAX_GROUPS - 1 : -1] = [f"{more + 1} more places"]
     if missing:
-        parts.insert(0, f"nothing from rank{'s' * (len(missing) > 1)} {units.spans(missing)}")
+        parts.insert(0, f"nothing from {_named(missing)}")
     suspects = ordered[0][1]
     hang, length_us = _hang(suspects[0]), max(hang.length_us for _, hang in stuck)
     chain = hang.threads[0].chain if hang and hang.threads else []
@@ -65,7 +64,7 @@ def _suspicion_order(process: Process) -> int:
 def _who(group: list[Process], *, alone: bool) -> str:
     ranks = sorted({process.rank for process in group if process.rank is not None})
     if ranks:
-        return f"rank{'s' * (len(ranks) > 1)} {units.spans(ranks)}"
+        return _named(ranks)
     return "the job is" if alone else f"pid {', '.join(str(process.pid) for process in group[:3])}"
 
 
@@ -77,13 +76,13 @@ def _state(process: Process) -> str:
     if not hang.threads:
         return f"silent after {units.counted(hang.step, 'step')}"
     thread = hang.threads[0]
-    place = _place((thread.chain or [thread.innermost])[-1])
+    place = thread.chain[-1] if thread.chain else thread.innermost
     doing = f"waiting in {hang.collective}" if hang.collective else "stuck"
-    return f"{doing} at {place} in step {hang.step:,}"
+    return f"{doing} at {os.path.basename(place.file)}:{place.line} in step {hang.step:,}"
 
 
-def _place(location: Location) -> str:
-    return f"{os.path.basename(location.file)}:{location.line}"
+def _named(ranks: list[int]) -> str:
+    return f"{'ranks' if len(ranks) > 1 else 'rank'} {units.spans(ranks)}"
 
 
 def _advice(suspect: Process, groups: int, missing: bool, ended: bool) -> str:

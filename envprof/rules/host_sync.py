@@ -43,4 +43,4 @@ def find(evidence: Evidence) -> list[Finding]:
         ),
         subject=operator,
     )
-    return [wording.traced_finding(evidence, found)]
+    return [found]

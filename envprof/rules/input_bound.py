@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 import statistics
 
-import numpy as np
-
 from envprof import units
 from envprof.analysis import lines
 from envprof.analysis.evidence import MS, Evidence
-from envprof.analysis.rows import median, total
+from envprof.analysis.rows import mean, median, total
 from envprof.analysis.slow_steps import SlowSteps
 from envprof.analysis.stacks import Chain, Stacks, main_line
 from envprof.analysis.steps import count
@@ -36,7 +34,7 @@ def find(evidence: Evidence) -> list[Finding]:
     steady = evidence.rows[~evidence.begins_epoch if workers else ~slow.stalled]
     if not len(steady):
         steady = evidence.rows  # an epoch for each step
-    mean_ns = total(steady, "data") / count(steady)
+    mean_ns = mean(steady, "data")
     usual_ns = mean_ns if workers else median(steady, "data")
     lost_ns = evidence.lost_ns(mean_ns, ["data"], steady)
     share = evidence.share(lost_ns * count(evidence.rows))
@@ -53,7 +51,7 @@ def find(evidence: Evidence) -> list[Finding]:
     work_ns = usual_ns * max(workers, 1)  # to load one step's data
     severity: Severity | None = None
     if not workers:
-        found = lines.explain(evidence, stacks, ["data"], usual_ns)
+        found = lines.explain(evidence, ["data"], usual_ns)
         chain = found.main if found else ()
     elif evidence.probes.workers:
         found = lines.from_probes(evidence.probes.workers, ["data"])
@@ -72,7 +70,7 @@ def find(evidence: Evidence) -> list[Finding]:
         figures.append(wording.time_figure("for each item", item_ns))
         if item_ns < _CHEAP_ITEM_NS and usual_ns < _CHEAP_ITEMS_ADD_UP_NS and not _waits(evidence, usual_ns):
             return []
-    rest_ns = total(steady) / count(steady) - lost_ns
+    rest_ns = mean(steady) - lost_ns
     if loader:
         figures.append(Figure("workers", workers, "count"))
     message = f"Waiting for data {wording.takes(evidence, share)}: {wording.duration(lost_ns)} a step"
@@ -100,9 +98,7 @@ def _advice(
     cores = max(int(evidence.machine.cores_for_rank), 1)
     # Workers that only wait need no core of their own.
     most = 4 * cores if _waits(evidence, usual_ns) or _workers_wait(evidence) else cores
-    wanted = int(
-        np.clip(math.ceil(work_ns / max(rest_ns, 1)), loader.workers + 1, max(most, loader.workers + 1))
-    )
+    wanted = max(min(math.ceil(work_ns / max(rest_ns, 1)), most), loader.workers + 1)
     available = units.counted(cores, "core")
     if wanted > most or (most == 1 and not loader.workers):
         return f"{cheaper} (num_workers={loader.workers} with {available}, so more may not help)"

@@ -17,6 +17,9 @@ from envprof.summary.findings import Figure, Finding
 _MIN_GROWTH = 8
 _MIN_ELEMENTS = 1_000_000
 _EXPANDING = ("repeat", "repeat_interleave", "one_hot", "diag", "diag_embed", "kron", "outer", "im2col")
+_REDUCING = formulas.REDUCTIONS.union(
+    ("diag", "diagonal", "trace", "topk", "argmin", "any", "all", "matmul", "mm", "logsumexp")
+)
 _REACH = 8
 _SAVED = 0.99
 
@@ -33,19 +36,7 @@ def find(evidence: Evidence) -> list[Finding]:
         if elements < max(_MIN_ELEMENTS, _MIN_GROWTH * call.inputs.largest):
             continue
         users = list(itertools.takewhile(lambda near: near.inputs.largest >= elements, following))  # noqa: B023
-        if users and users[-1].base_name in (
-            *formulas.REDUCTIONS,
-            "diag",
-            "diagonal",
-            "trace",
-            "topk",
-            "argmin",
-            "any",
-            "all",
-            "matmul",
-            "mm",
-            "logsumexp",
-        ):
+        if users and users[-1].base_name in _REDUCING:
             blamed += [call, *users]
             largest = max(largest, elements * call.inputs.element_bytes)
     change = "for part in x.split(size): ..."
@@ -66,10 +57,8 @@ def _made_elements(call: Call, following: list[Call]) -> int:
     name = call.base_name
     if name in formulas.POINTWISE:
         return math.prod(formulas.broadcast(*call.inputs.shapes))
+    if not following:
+        return 0
     # A layer's product may well be wide. One that is followed at once by its reduction is a temporary.
-    is_narrowed = (
-        name in ("mm", "matmul")
-        and bool(following)
-        and following[0].base_name in ("diag", "trace", "sum", "mean")
-    )
-    return following[0].inputs.largest if following and (name in _EXPANDING or is_narrowed) else 0
+    is_narrowed = name in ("mm", "matmul") and following[0].base_name in ("diag", "trace", "sum", "mean")
+    return following[0].inputs.largest if name in _EXPANDING or is_narrowed else 0

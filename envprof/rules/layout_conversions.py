@@ -12,11 +12,9 @@ from envprof.summary.findings import Finding
 _CONVERSION = re.compile(r"nchwToNhwc|nhwcToNchw|batched_transpose|transpose_NCHW2|transpose_CNHW2")
 
 
-@rule("layout-conversions", needs={"work"})
+@rule("layout-conversions", needs={"kernels"})
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
-    if not work.on_device:
-        return []
     change = "model.to(memory_format=torch.channels_last)"
     return cause.finding(
         "layout-conversions",

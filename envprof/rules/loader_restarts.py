@@ -5,8 +5,7 @@ from __future__ import annotations
 from envprof import units
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.hotspots import LoopLines
-from envprof.analysis.rows import total
-from envprof.analysis.steps import count
+from envprof.analysis.rows import mean
 from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
@@ -33,37 +32,28 @@ def find(evidence: Evidence) -> list[Finding]:
     is_each_step = loader.fetches < 1.5 * loader.passes and loader.passes >= 0.8 * steps
     if not is_each_step and (not loader.workers or loader.persistent_workers):
         return []
-    data_ns = total(evidence.rows, "data") / count(evidence.rows)
-    cost_ns = min(loader.restarts_ns / steps, data_ns)
+    cost_ns = min(loader.restarts_ns / steps, mean(evidence.rows, "data"))
     if is_each_step and loader.chain:  # the line also stops the workers, as it lets go of the iterator
         loop = evidence.derived(LoopLines)
-        cost_ns = max(loop.share(loader.chain[-1]) * loop.step_ns, cost_ns * bool(loader.workers))
-    gain = cause.loop_gain(
-        evidence, cost_ns, cost_ns * (_SAVED if loader.workers else _SAVED_WITHOUT_WORKERS), ["data", "other"]
-    )
+        cost_ns = max(loop.share(loader.chain[-1]) * loop.step_ns, cost_ns if loader.workers else 0)
+    saved = _SAVED if loader.workers else _SAVED_WITHOUT_WORKERS
+    gain = cause.loop_gain(evidence, cost_ns, cost_ns * saved, ["data", "other"])
     figures = (
         Figure("passes", loader.passes, "count"),
         wording.time_figure("for each", cost_ns * steps / loader.passes),
     )
     if is_each_step:
         change = "batches = iter(loader) before the loop, and next(batches) in it"
-        what, fix, chain = (
-            "Each step starts a new pass over the DataLoader, for one batch",
-            cause.fix("one-iterator", change),
-            loader.chain,
-        )
+        what = "Each step starts a new pass over the DataLoader, for one batch"
+        fix, chain = cause.fix("one-iterator", change), loader.chain
     else:
         change = cause.in_trainers_terms(
             evidence,
             "DataLoader(..., persistent_workers=True)",
             transformers="TrainingArguments(dataloader_persistent_workers=True)",
         )
-        what = (
-            "The DataLoader's workers are started again for each epoch of "
-            f"{units.counted(round(steps / loader.passes), 'step')}"
-        )
-        fix, chain = (
-            cause.fix("persistent-workers", change),
-            cause.setting_line(evidence, r"num_workers\s*=") or loader.chain,
-        )
+        epoch = units.counted(round(steps / loader.passes), "step")
+        what = f"The DataLoader's workers are started again for each epoch of {epoch}"
+        fix = cause.fix("persistent-workers", change)
+        chain = cause.setting_line(evidence, r"num_workers\s*=") or loader.chain
     return cause.finding("loader-restarts", evidence, what, gain, f"Use {change}", fix, chain, *figures)

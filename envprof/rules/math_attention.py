@@ -16,21 +16,15 @@ def find(evidence: Evidence) -> list[Finding]:
         return []
     inputs = calls[0].inputs
     has_dropout = bool(inputs.value(4)) or any("dropout" in inner.name for inner in calls[0].inside())
-    remedy, change = (
-        "Look at its mask, dtype and head size: "
-        "sdpa_kernel(SDPBackend.FLASH_ATTENTION) says what is in the way",
-        "sdpa_kernel(SDPBackend.FLASH_ATTENTION)",
-    )
     if len(inputs.shape(0)) != 4:
-        remedy, change = (
-            "Give it tensors of [batch, heads, length, size]",
-            "q.unsqueeze(1), and the same for k and v",
-        )
+        change = "q.unsqueeze(1), and the same for k and v"
+        remedy = "Give it tensors of [batch, heads, length, size]"
     elif has_dropout and not work.on_device:
-        remedy, change = (
-            "The CPU's fused kernel has no dropout; set the attention's dropout to 0",
-            "dropout_p=0.0",
-        )
+        change = "dropout_p=0.0"
+        remedy = "The CPU's fused kernel has no dropout; set the attention's dropout to 0"
+    else:
+        change = "sdpa_kernel(SDPBackend.FLASH_ATTENTION)"
+        remedy = f"Look at its mask, dtype and head size: {change} says what is in the way"
     return cause.finding(
         "math-attention",
         evidence,

@@ -62,11 +62,10 @@ class _Keeper(NamedTuple):
 def find(evidence: Evidence) -> list[Finding]:
     machine, found = evidence.machine, []
     if (host := memory_course.on_host(evidence)) and host.trend == "growing":
+        left_bytes = machine.memory_left_bytes if machine else None
         is_limited = machine and machine.memory_limited
         limit = "the container's limit" if is_limited else "the machine's memory is full"
-        found.append(
-            _finding(evidence, host, machine.memory_left_bytes if machine else None, limit, on_host=True)
-        )
+        found.append(_finding(evidence, host, left_bytes, limit, on_host=True))
     if (device := memory_course.on_device(evidence)) and device.trend == "growing":
         size_bytes = machine.device_memory_bytes if machine else None
         left_bytes = max(size_bytes - device.last_bytes, 0) if size_bytes else None
@@ -95,9 +94,9 @@ def _keeping_line(evidence: Evidence, cause: Cause) -> Chain:
     """The one traced line outside the model whose text stores something in that kind of holder."""
     if not evidence.has("traced") or cause.kind not in ("graphs", "tensors"):
         return ()
-    pattern = "|".join(
-        _STORES.get(holder, _STORES["list"]) for holder in cause.holders or ["sum"] * (cause.kind == "graphs")
-    )
+    if not cause.holders and cause.kind != "graphs":
+        return ()
+    pattern = "|".join(_STORES.get(holder, _STORES["list"]) for holder in cause.holders or ["sum"])
     found = [
         cost.chain
         for line, cost in evidence.work.lines.items()
@@ -105,7 +104,6 @@ def _keeping_line(evidence: Evidence, cause: Cause) -> Chain:
         and cost.phase in evidence.step_code_phases
         and not cost.backward_ns
         and (cause.holders or cost.operator_ns)
-        if pattern
         and re.search(pattern, text := sources.text(line) or "")
         and not re.search(r"\.item\(|float\(", text)
     ]
@@ -121,7 +119,8 @@ def _finding(
     is_kept = cause is None or cause.kind not in ("inputs", "fragmentation")
     subject = "Memory" if on_host else "Device memory"
     message = f"{subject} grows by {units.size(course.step_bytes)} a step"
-    message += f" from about step {course.since_step:,}" * bool(course.since_step)
+    if course.since_step:
+        message += f" from about step {course.since_step:,}"
     message += f", to {units.size(course.last_bytes)}" + (f", in {_CAUSES[cause.kind][0]}" if cause else "")
     figures = [
         Figure("growth a step", course.step_bytes, "bytes"),

@@ -18,11 +18,9 @@ _ALIGNED_EFFICIENCY = 0.5
 _SAVED = (0.25, 0.6)  # at least and at most
 
 
-@rule("misaligned-products", needs={"work"})
+@rule("misaligned-products", needs={"kernels"})
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
-    if not work.on_device:
-        return []
     odd: dict[Call, int] = {}
     for call in work.matrix_calls:
         sizes = formulas.product_sizes(call.name, call.inputs)
@@ -32,7 +30,7 @@ def find(evidence: Evidence) -> list[Finding]:
                 call.inputs.strides(n)[-2:-1] == (1,) and call.inputs.shape(n)[-2:] == sizes[1:3]
                 for n in (0, 1)
             )
-            if uneven := [size for size in sizes[2 - is_transposed :] if size % _MULTIPLE]:
+            if uneven := [size for size in sizes[1 if is_transposed else 2 :] if size % _MULTIPLE]:
                 odd[call] = max(uneven)
     if not odd:
         return []
@@ -40,7 +38,7 @@ def find(evidence: Evidence) -> list[Finding]:
     aligned_ns = sum(work.least_ns(call, _ALIGNED_EFFICIENCY) or math.inf for call in calls) / work.steps
     saved = min(max(1 - aligned_ns / max(work.cost_ns(calls), 1), _SAVED[0]), _SAVED[1])
     worst = max(calls, key=work.call_ns)
-    size, padded = odd[worst], -(-odd[worst] // 64) * 64
+    size, padded = odd[worst], -(-odd[worst] // 64) * 64  # the next multiple of 64
     return cause.finding(
         "misaligned-products",
         evidence,

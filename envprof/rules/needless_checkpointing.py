@@ -19,18 +19,13 @@ def find(evidence: Evidence) -> list[Finding]:
     if not acts or machine is None:
         return []
     again = work.recomputed_calls
-    kept_bytes = (
-        sum(call.inputs.elements(0) * call.inputs.element_bytes for call in again if not call.is_view)
-        / work.steps
-    )
-    free_bytes = machine.memory_left_bytes
+    sizes_bytes = [call.inputs.elements(0) * call.inputs.element_bytes for call in again if not call.is_view]
+    kept_bytes, free_bytes = sum(sizes_bytes) / work.steps, machine.memory_left_bytes
     if work.on_device:
         used = evidence.process.profiles.device_memory if evidence.process.profiles else None
-        free_bytes = (
-            machine.device_memory_bytes - used.peak_reserved_bytes
-            if machine.device_memory_bytes and used
-            else None
-        )
+        if not used or not machine.device_memory_bytes:
+            return []
+        free_bytes = machine.device_memory_bytes - used.peak_reserved_bytes
     if free_bytes is None or kept_bytes > _ROOM * free_bytes / (1 if work.on_device else machine.local_ranks):
         return []
     change = cause.in_trainers_terms(

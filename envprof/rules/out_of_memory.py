@@ -23,16 +23,15 @@ def find(evidence: Evidence) -> list[Finding]:
     memory = evidence.process.memory_by_kind
     if memory is None or not memory.out_of_memory:
         return []
-    ranked = sorted(
-        ((kind, size) for kind, size in memory.parts_bytes().items() if size), key=lambda item: -item[1]
-    )
+    parts_bytes = [(kind, size) for kind, size in memory.parts_bytes().items() if size]
+    ranked = sorted(parts_bytes, key=lambda part: -part[1])
     top = memory.lines[0].location if memory.lines and ranked[0][0] == "activations" else None
+    held = ", ".join(f"{kind} {units.size(size)}" for kind, size in ranked)
     return [
         wording.finding(
             "out-of-memory",
-            "The job ran out of memory, holding "
-            + ", ".join(f"{kind} {units.size(size)}" for kind, size in ranked),
-            f"{_ADVICE[ranked[0][0]]}." + " This line holds the most activations." * bool(top),
+            f"The job ran out of memory, holding {held}",
+            f"{_ADVICE[ranked[0][0]]}." + (" This line holds the most activations." if top else ""),
             None,
             [Figure(kind, size, "bytes") for kind, size in ranked],
             chain=[Frame(top.file, top.line, top.function)] if top else (),

@@ -32,17 +32,11 @@ def find(evidence: Evidence) -> list[Finding]:
     by_power: dict[int, list[Call]] = {1: [], 2: []}
     for call in work.calls.top:
         shapes = call.inputs.shapes
-        if (
-            any(size % found.length == 0 for shape in shapes for size in shape if size)
-            and work.call_ns(call) > _CALL_NS
-        ):
+        has_length = any(size % found.length == 0 for shape in shapes for size in shape if size)
+        if has_length and work.call_ns(call) > _CALL_NS and call.node not in work.optimizer_nodes:
             is_square = "attention" in call.name or any(shape.count(found.length) > 1 for shape in shapes)
-            by_power[1 + is_square].append(call)
-    updates = {call.node for call in work.optimizer_calls}
-    changes = [
-        Change([call for call in calls if call.node not in updates], 1 - kept**power)
-        for power, calls in by_power.items()
-    ]
+            by_power[2 if is_square else 1].append(call)
+    changes = [Change(calls, 1 - kept**power) for power, calls in by_power.items()]
     remedy = "Pad each batch to its longest row"
     change = cause.in_trainers_terms(
         evidence,

@@ -18,17 +18,14 @@ _POINTWISE = re.compile(r"elementwise_kernel")
 _MIN_LENGTH = 3
 
 
-@rule("pointwise-chains", needs={"work"})
+@rule("pointwise-chains", needs={"kernels"})
 def find(evidence: Evidence) -> list[Finding]:
-    work = evidence.work
-    if not (replay := work.replay):
-        return []
-    view = work.calls.view
-    order = replay.work[
-        np.argsort(view.trace.thread[view.work.rows[replay.work]], kind="stable")
-    ]  # by stream
+    work, replay, view = evidence.work, evidence.work.replay, evidence.work.calls.view
+    assert replay
+    streams = view.trace.thread[view.work.rows[replay.work]]
+    order = replay.work[np.argsort(streams, kind="stable")]
     is_pointwise = named(view.trace, view.work.rows[order], _POINTWISE.search)
-    is_pointwise &= ~np.isin(work.calls.top_of_work[order], [call.node for call in work.optimizer_calls])
+    is_pointwise &= ~np.isin(work.calls.top_of_work[order], list(work.optimizer_nodes))
     run = np.cumsum(~is_pointwise)
     lengths = np.bincount(run, is_pointwise)[run] * is_pointwise
     chained = order[lengths >= _MIN_LENGTH]
@@ -48,11 +45,7 @@ def find(evidence: Evidence) -> list[Finding]:
         evidence,
         f"{round(len(chained) / work.steps):,} pointwise kernels run in "
         f"{units.counted(round(chains / work.steps), 'chain')} that could be fused",
-        work.device_gain(
-            kept,
-            work.host_cuts(calls, 0.6),
-            float(view.trace.duration_ns(view.work.rows[chained]).sum()) / work.steps,
-        ),
+        work.device_gain(kept, work.host_cuts(calls, 0.6), work.kernels_ns(kept < 1)),
         f"Use {change}",
         cause.fix("compile", change),
         cause.costliest_chain(work, calls),

@@ -8,7 +8,7 @@ from envprof.analysis import lines
 from envprof.analysis.evidence import MS, Evidence
 from envprof.analysis.rows import median, total
 from envprof.analysis.slow_steps import SlowSteps
-from envprof.analysis.stacks import Stacks, added, main_line
+from envprof.analysis.stacks import added, main_line
 from envprof.analysis.steps import count
 from envprof.rules import cause, wording
 from envprof.rules.registry import rule
@@ -27,10 +27,10 @@ _MIN_TOTAL_NS = 100 * MS
     supersedes=cause.replaces("costly-line"),
 )
 def find(evidence: Evidence) -> list[Finding]:
-    stacks, slow = evidence.derived(Stacks), evidence.derived(SlowSteps)
+    slow = evidence.derived(SlowSteps)
     steady, phases = evidence.rows[~slow.stalled], evidence.step_code_phases
     usual_ns = median(steady, *phases)
-    found = lines.explain(evidence, stacks, phases, usual_ns) if usual_ns >= _MIN_NS else None
+    found = lines.explain(evidence, phases, usual_ns) if usual_ns >= _MIN_NS else None
     if found is None:
         return []
     weights = dict(found.python)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from envprof.analysis.evidence import MS, Evidence
 from envprof.analysis.rows import each, total
-from envprof.analysis.stacks import added, heaviest, tidy
+from envprof.analysis.stacks import added, grouped, heaviest, tidy
 from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.store import snapshots, steps
 from envprof.summary.findings import Figure, Finding
 
-# Once for a size that turns out to vary and once for a last batch of one is how it is meant to work.
+# Two recompilations are normal: one when a size turns out to vary, and one for a last batch of one.
 _MIN_STEPS = 3
 _MIN_TOTAL_NS = 100 * MS
 _MIN_SHARE = 0.05
@@ -22,23 +20,18 @@ _MIN_SHARE = 0.05
 def find(evidence: Evidence) -> list[Finding]:
     rows = evidence.files.steps.rows
     recompiles = evidence.files.snapshot(snapshots.RECOMPILES, list[snapshots.Recompile]) or []
-    evaluating = set(
-        rows["index"][(rows["flags"] & steps.EVALUATION != 0) & (rows["compile_ns"] > 0)].tolist()
-    )
-    last_step = rows["last_index"].max(initial=0)
-    by_function = defaultdict(list)
-    for recompile in recompiles:
-        if recompile.step <= last_step and recompile.step not in evaluating:
-            by_function[recompile.frame_id].append(recompile)
+    is_evaluating = (rows["flags"] & steps.EVALUATION != 0) & (rows["compile_ns"] > 0)
+    evaluating, last_step = set(rows["index"][is_evaluating].tolist()), rows["last_index"].max(initial=0)
+    in_training = [r for r in recompiles if r.step <= last_step and r.step not in evaluating]
+    by_function = grouped(in_training, lambda recompile: recompile.frame_id)
     repeated = [
         r for found in by_function.values() if len({r.step for r in found}) >= _MIN_STEPS for r in found
     ]
     total_ns = float(sum(recompile.duration_ns for recompile in repeated))
     later = rows[rows["flags"] & steps.FIRST == 0]
     if compile_ns := total(later, "compile"):
-        total_ns *= (
-            float(evidence.lost_in_each_ns(later, each(later, "compile")) @ later["count"]) / compile_ns
-        )
+        lost_ns = float(evidence.lost_in_each_ns(later, each(later, "compile")) @ later["count"])
+        total_ns *= lost_ns / compile_ns
     if total_ns < _MIN_TOTAL_NS or (share := min(total_ns / evidence.loop_ns, 1)) < _MIN_SHARE:
         return []
     worst = by_function[heaviest(added((r.frame_id, r.duration_ns) for r in repeated))]

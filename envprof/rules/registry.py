@@ -39,7 +39,8 @@ def rule(
 ) -> Callable[[Find], Find]:
     """Declares the rule for the findings with this id.
 
-    needs: the rule runs only on evidence that has all of these.
+    needs: the rule runs only on evidence that has all of these. With "device", it only informs where no
+        steps are marked.
     host_time: it judges the host's time, so it only informs where the device's idle time is unknown.
     peer_wait: a wait for another rank can look like this finding, on the host's clock or on the device's.
     supersedes: given one of its findings and another rule's, says whether the second is to be dropped.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.stacks import Chain, function_of, heaviest
-from envprof.analysis.work.model import LineCost, Work, gain_of
+from envprof.analysis.work.model import LineCost, Work
 from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
@@ -29,7 +29,7 @@ def find(evidence: Evidence) -> list[Finding]:
         "repeated-constant",
         evidence,
         f"{function} computes the same tensor in every step",
-        gain_of(cost_ns, cost_ns, work.step_ns / work.loop_share, work.run_steps),
+        work.step_gain(cost_ns, cost_ns),
         "Compute it once: cache the function, or keep the result in a buffer",
         cause.fix("cache-constant", f"@functools.cache on {function}"),
         max(below[chain], key=work.line_ns).chain,
@@ -39,7 +39,7 @@ def find(evidence: Evidence) -> list[Finding]:
 
 
 def _lines_of(work: Work, chain: Chain) -> list[LineCost]:
-    """Those of the function in which the chain ends, and of its callees."""
+    """The lines of the function in which the chain ends, and of its callees."""
     depth, function = len(chain), function_of(chain)
     return [
         cost

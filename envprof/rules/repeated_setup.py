@@ -7,28 +7,14 @@ import itertools
 from envprof import units
 from envprof.analysis import sources
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.rows import each, quantile, total
+from envprof.analysis.rows import mean, median
 from envprof.analysis.stacks import heaviest
-from envprof.analysis.steps import count
 from envprof.rules import cause
 from envprof.rules.registry import rule
 from envprof.store import traced
 from envprof.summary.findings import Finding
 
-_SETTING_UP = (
-    "uniform",
-    "normal",
-    "copy",
-    "fill",
-    "zero",
-    "zeros",
-    "ones",
-    "empty",
-    "to",
-    "clone",
-    "erfinv",
-    "set",
-)
+_SETTING_UP = "uniform normal copy fill zero zeros ones empty to clone erfinv set".split()  # noqa: SIM905
 _WORDS = {
     "build": ("Modules are built in every step", "Build them once, before the loop"),
     "load": ("Weights are loaded in every step", "Load them once, before the loop"),
@@ -47,7 +33,7 @@ def find(evidence: Evidence) -> list[Finding]:
 
 
 def _in_every_step(window: traced.TracedWindow, act: str) -> dict[int, int]:
-    """By line, the calls in the first step."""
+    """The lines that do `act` in every traced step, each with its number of calls in the first."""
     steps = [step for step in window.steps if step.is_whole] or window.steps[:1]
     each = [{found.line: found.calls for found in step.acts if found.act == act} for step in steps]
     return {line: calls for line, calls in each[0].items() if all(line in other for other in each)}
@@ -55,19 +41,14 @@ def _in_every_step(window: traced.TracedWindow, act: str) -> dict[int, int]:
 
 def _done_again(evidence: Evidence) -> list[Finding]:
     work, window = evidence.work, evidence.window
-    # The line that matters calls the constructor. A dataset may well load a file for each item.
-    acts = {
-        outer: act
-        for act in _WORDS
-        for line in _in_every_step(window, act)
-        if (
-            outer := tuple(
-                itertools.takewhile(lambda frame: frame.function != "__init__", window.chains[line])
-            )
-        )
-        and outer[-1] in work.lines
-        and (act == "build" or work.lines[outer[-1]].phase != "data")
-    }
+    acts = {}
+    for act in _WORDS:
+        for line in _in_every_step(window, act):
+            # The line that matters calls the constructor. A dataset may well load a file for each item.
+            outer = tuple(itertools.takewhile(lambda f: f.function != "__init__", window.chains[line]))
+            cost = work.lines.get(outer[-1]) if outer else None
+            if cost and (act == "build" or cost.phase != "data"):
+                acts[outer] = act
     spent_ns = {}
     for chain in acts:
         costs = work.lines_below(chain[-1])
@@ -76,29 +57,15 @@ def _done_again(evidence: Evidence) -> list[Finding]:
             for call in work.calls.computing
             if chain[-1] in call.chain and call.module and call.base_name not in _SETTING_UP
         ]
-        spent_ns[chain] = max(
-            sum(cost.python_ns + cost.operator_ns for cost in costs)
-            - work.cost_ns(using) * (not work.on_device),
-            0,
-        )
+        using_ns = 0 if work.on_device else work.cost_ns(using)
+        spent_ns[chain] = max(sum(cost.python_ns + cost.operator_ns for cost in costs) - using_ns, 0)
     if not spent_ns:
         return []
     chain, cost_ns = heaviest(spent_ns), sum(spent_ns.values())
     what, remedy = _WORDS[acts[chain]]
-    fix = cause.fix(
-        "set-up-once",
-        f"move `{sources.text(chain[-1]) if evidence.stores_source else 'this line'}` before the loop",
-    )
-    return cause.finding(
-        "repeated-setup",
-        evidence,
-        what,
-        work.host_gain(cost_ns, cost_ns),
-        remedy,
-        fix,
-        chain,
-        subject=acts[chain],
-    )
+    text = sources.text(chain[-1]) if evidence.stores_source else "this line"
+    fix, gain = cause.fix("set-up-once", f"move `{text}` before the loop"), work.host_gain(cost_ns, cost_ns)
+    return cause.finding("repeated-setup", evidence, what, gain, remedy, fix, chain, subject=acts[chain])
 
 
 def _hooks(evidence: Evidence) -> list[Finding]:
@@ -107,7 +74,7 @@ def _hooks(evidence: Evidence) -> list[Finding]:
     added_hooks = _in_every_step(window, "hook")
     if (kept := sum(added_hooks.values()) - sum(_in_every_step(window, "unhook").values())) <= 0:
         return []
-    growth_ns = total(rows) / count(rows) - quantile(rows[:5], each(rows[:5], "duration"), 0.5)
+    growth_ns = mean(rows) - median(rows[:5], "duration")
     return cause.finding(
         "repeated-setup",
         evidence,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.hotspots import LoopLines
-from envprof.analysis.rows import total
-from envprof.analysis.steps import count
+from envprof.analysis.rows import mean
 from envprof.rules import cause, wording
 from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
@@ -31,10 +30,8 @@ def _from_tensors(evidence: Evidence) -> list[Finding]:
     loader, rows = evidence.loader, evidence.rows
     if loader is None or not loader.in_memory or (loader.batch_size or 0) < _MIN_BATCH or not loader.steps:
         return []
-    data_ns, fetched = (
-        total(rows, "data") / count(rows),
-        (loader.batch_size or 1) * loader.fetches / loader.steps,
-    )
+    data_ns = mean(rows, "data")
+    fetched = (loader.batch_size or 1) * loader.fetches / loader.steps
     row_ns = data_ns * max(loader.workers, 1) / max(fetched, 1)
     # A dataset that does more than index, such as augmenting, runs more lines for each row.
     traced = evidence.derived(LoopLines).traced

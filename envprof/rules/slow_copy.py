@@ -40,4 +40,4 @@ def find(evidence: Evidence) -> list[Finding]:
         chain=cause.line_of(evidence, lambda calls: calls.launching(worst.name.__eq__)),
         subject=worst.name,
     )
-    return [wording.traced_finding(evidence, found)]
+    return [found]

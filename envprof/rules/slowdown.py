@@ -23,7 +23,7 @@ _MIN_GROWTH_NS = 1.5 * MS
 _MIN_TOTAL_NS = 100 * MS
 _MIN_SHARE = 0.1
 _NAMES = {"data": "data loading", "other": "code outside the model"}
-# What a phase that has grown would be reported as, too.
+# The rule that would also report a phase once it has grown.
 _GROWN_INTO = {"data": "input-bound", "other": "python-overhead", "optimizer": "python-overhead"}
 
 
@@ -38,7 +38,6 @@ def _explains(drift: Finding, steady: Finding) -> bool:
 
 @rule("slowdown", needs={"steps"}, host_time=True, peer_wait="host", supersedes=_explains, per_segment=True)
 def find(evidence: Evidence) -> list[Finding]:
-    stacks = evidence.derived(Stacks)
     # On a device's own clock, host work grows only as far as the device waits for it.
     rows = evidence.idle.on_device if evidence.idle and evidence.idle.is_timed else evidence.rows
     parts = stretches(rows, _STRETCHES)
@@ -76,14 +75,16 @@ def find(evidence: Evidence) -> list[Finding]:
     alone = latest_ns * rest_ns[0] >= 1.5 * phase_ns[0] * rest_ns[-1]
     cpu_ns = series("thread_cpu")
     more_work = not evidence.may_be_busy and cpu_ns[-1] >= 3 * cpu_ns[0] and _is_gradual(cpu_ns)
-    if not (alone or more_work) or (
-        evidence.loader and evidence.loader.workers and phase == "data" and evidence.may_be_busy
-    ):
+    workers_may_starve = (
+        phase == "data" and evidence.may_be_busy and evidence.loader and evidence.loader.workers
+    )
+    if not (alone or more_work) or workers_may_starve:
         return []
     grown_ns = phase_ns - phase_ns[0] if alone else step_ns - step_ns[0]
-    lost_ns = float(np.maximum(grown_ns, 0) @ [count(rows[part]) for part in parts])
+    counts = [count(rows[part]) for part in parts]
+    lost_ns = float(np.maximum(grown_ns, 0) @ counts)
     share = evidence.share(lost_ns * count(evidence.rows) / count(rows))
-    steady_ns = float(step_ns @ [count(rows[part]) for part in parts])  # without a busy machine's delays
+    steady_ns = float(step_ns @ counts)  # without a busy machine's delays
     if max(share, lost_ns / steady_ns / _BUSY_MARGIN) < _MIN_SHARE or lost_ns < _MIN_TOTAL_NS:
         return []
 
@@ -105,7 +106,7 @@ def find(evidence: Evidence) -> list[Finding]:
             wording.time_figure(f"{phase} at last", phase_ns[-1]),
             wording.time_figure("lost in all", lost_ns),
         ],
-        chain=_growing_line(evidence, stacks, phase, phase_ns) if alone else (),
+        chain=_growing_line(evidence, phase, phase_ns) if alone else (),
         severity="info" if more_input else None,
         subject=phase,
     )
@@ -119,7 +120,7 @@ def _is_gradual(values: Floats) -> bool:
     return bool(growth > 0 and mostly_up and rises.max() <= 0.6 * growth)
 
 
-def _growing_line(evidence: Evidence, stacks: Stacks, phase: str, phase_ns: Floats) -> Chain:
+def _growing_line(evidence: Evidence, phase: str, phase_ns: Floats) -> Chain:
     """Only when growth is most of the phase can the phase's main line be taken for the one that grows."""
     if phase_ns[-1] < 2 * phase_ns[0]:
         return ()
@@ -128,10 +129,11 @@ def _growing_line(evidence: Evidence, stacks: Stacks, phase: str, phase_ns: Floa
         return ()
     outside = evidence.step_code_phases
     if phase in ("data", *outside):
-        found = lines.explain(evidence, stacks, outside if phase in outside else [phase], mean_ns)
+        found = lines.explain(evidence, outside if phase in outside else [phase], mean_ns)
         if found or phase == "data":
             return found.main if found else ()
     if evidence.may_await_device([phase]):
         return ()
+    stacks = evidence.derived(Stacks)
     chain = main_line(stacks.weights(stacks.during([phase])))
     return () if phase == "other" and stacks.holds_model(chain) else chain

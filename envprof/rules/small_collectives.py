@@ -23,9 +23,7 @@ def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
     trace, rows = work.calls.view.trace, work.calls.view.tree.rows
     issued = work.calls.matching(
-        lambda name: (
-            name == payloads.PARAMETERS if work.on_device else bool(payloads.BACKEND_RANGE.match(name))
-        )
+        payloads.PARAMETERS.__eq__ if work.on_device else payloads.BACKEND_RANGE.match
     )
     numbers = trace.arg("payload", rows[[call.node for call in issued]]).tolist()
     sizes = {

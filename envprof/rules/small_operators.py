@@ -7,7 +7,7 @@ import math
 
 from envprof.analysis import sources
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.stacks import Chain
+from envprof.analysis.stacks import Chain, grouped
 from envprof.analysis.work.calls import Call
 from envprof.analysis.work.model import Work
 from envprof.rules import cause, wording
@@ -31,9 +31,7 @@ def _explains(found: Finding, other: Finding) -> bool:
 @rule("small-operators", needs={"traced"}, supersedes=_explains)
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
-    by_line: dict[Frame | None, list[Call]] = {}
-    for call in work.calls.computing_and_views:
-        by_line.setdefault(call.line, []).append(call)
+    by_line = grouped(work.calls.computing_and_views, lambda call: call.line)
     updates = {call.line for call in work.optimizer_calls}
     loops: dict[object, list[Frame]] = {}  # by a loop in the source, or by the function that iterates
     for line, cost in work.lines.items():
@@ -46,7 +44,7 @@ def find(evidence: Evidence) -> list[Finding]:
 
 
 def _outermost_loop(work: Work, chain: Chain) -> ast.AST | None:
-    """The loop over the steps turns only once in a step, and so is not it."""
+    """Skips the loop over the steps, which runs only once in a step."""
     for frame in chain:
         for loop in sources.loops_around(frame):
             header = work.lines.get(Frame(frame.file, loop.lineno, frame.function))
@@ -70,33 +68,27 @@ def _judge(
     if len(calls) < 2 * _MIN_RUNS * work.steps or any(cost.phase in ("backward", "data") for cost in costs):
         return []
     host_ns = sum(cost.host_ns for cost in costs)
-    large = work.with_backward(
-        [
-            call
-            for call in calls
-            if not call.is_view
-            and (call.inputs.elements(0) > _SMALL_ELEMENTS or work.host_ns[call.node] > _SMALL_NS)
-        ]
-    )
-    # What is left is the arithmetic of the operators that are not small.
-    kept_ns = sum(float(work.host_ns[call.node]) for call in large) / work.steps * (not work.on_device)
+    large = [
+        call
+        for call in calls
+        if not call.is_view
+        and (call.inputs.elements(0) > _SMALL_ELEMENTS or work.host_ns[call.node] > _SMALL_NS)
+    ]
+    # What is left is the arithmetic of the operators that are not small, unless a device does it.
+    kept = [] if work.on_device else work.with_backward(large)
+    kept_ns = sum(float(work.host_ns[call.node]) for call in kept) / work.steps
     if kept_ns > host_ns / 2:
         return []
     is_sequential = isinstance(loop, ast.AST) and sources.carries_state(loop)
-    remedy, fix = (
-        "Work on the whole batch at once, with tensor operations or torch.vmap",
-        cause.fix("vectorise", "torch.vmap(function)(batch)"),
-    )
     if is_sequential:
-        remedy, fix = (
-            "Each turn needs the one before, so use a built-in recurrent layer or compile the loop",
-            cause.fix("compile", "torch.compile(function)"),
-        )
-    elif not isinstance(loop, ast.AST):
-        remedy, fix = (
-            "Python goes through a tensor here; use its own methods, such as .sum() and .max()",
-            cause.fix("vectorise", "tensor.sum()"),
-        )
+        remedy = "Each turn needs the one before, so use a built-in recurrent layer or compile the loop"
+        fix = cause.fix("compile", "torch.compile(function)")
+    elif isinstance(loop, ast.AST):
+        remedy = "Work on the whole batch at once, with tensor operations or torch.vmap"
+        fix = cause.fix("vectorise", "torch.vmap(function)(batch)")
+    else:
+        remedy = "Python goes through a tensor here; use its own methods, such as .sum() and .max()"
+        fix = cause.fix("vectorise", "tensor.sum()")
     return cause.finding(
         "small-operators",
         evidence,

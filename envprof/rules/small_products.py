@@ -13,27 +13,23 @@ from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
 
 _TILE = 128 * 128
-_FEWEST_UNITS = 40  # of the known devices, for one that is not known
+_FEWEST_UNITS = 40  # an unknown device is taken to be as small as the smallest known one
 _MIN_CALL_NS = 100_000  # anything shorter is bound by its launch, whatever it fills
 _FULL_EFFICIENCY = 0.4
 _MOST_SAVED = 0.8
 
 
-@rule("small-products", needs={"work"})
+@rule("small-products", needs={"kernels"})
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
-    if not work.on_device:
-        return []
     available = (work.roof.units if work.roof else None) or _FEWEST_UNITS
     tiles: dict[Call, int] = {}
     for call in work.matrix_calls:
         if work.call_ns(call) >= _MIN_CALL_NS and (sizes := formulas.product_sizes(call.name, call.inputs)):
             number = sizes[0] * math.ceil(sizes[1] * sizes[3] / _TILE)
             # A library may have split the inner size already, and a thin product is bound by memory.
-            if (
-                4 * number <= available
-                and (work.least_ns(call, _FULL_EFFICIENCY) or 0) < work.call_ns(call) / 2
-            ):
+            is_slow = (work.least_ns(call, _FULL_EFFICIENCY) or 0) < work.call_ns(call) / 2
+            if 4 * number <= available and is_slow:
                 tiles[call] = number
     if not tiles:
         return []

@@ -46,12 +46,8 @@ class _Group:
 @rule("stall", needs={"steps"}, host_time=True, peer_wait="host", per_segment=True)
 def find(evidence: Evidence) -> list[Finding]:
     stacks, slow = evidence.derived(Stacks), evidence.derived(SlowSteps)
-    found = [
-        finding
-        for group in _groups(evidence, stacks, slow)
-        if (finding := _judge(evidence, stacks, slow, group))
-    ]
-    return sorted(found, key=lambda finding: -(finding.share or 0))[:_MAX_FINDINGS]
+    found = (_judge(evidence, stacks, slow, group) for group in _groups(evidence, stacks, slow))
+    return sorted(filter(None, found), key=lambda finding: -(finding.share or 0))[:_MAX_FINDINGS]
 
 
 def _groups(evidence: Evidence, stacks: Stacks, slow: SlowSteps) -> Iterator[_Group]:
@@ -60,9 +56,8 @@ def _groups(evidence: Evidence, stacks: Stacks, slow: SlowSteps) -> Iterator[_Gr
         positions = np.flatnonzero(slow.stalled & (slow.phase == number))
         by_cause: dict[Chain, dict[int, list[StackTime]]] = defaultdict(dict)
         for position in positions[np.isin(evidence.rows["index"][positions], list(sampled))].tolist():
-            if times := [
-                time for time in sampled[int(evidence.rows["index"][position])] if time.phase == phase
-            ]:
+            step = int(evidence.rows["index"][position])
+            if times := [time for time in sampled[step] if time.phase == phase]:
                 cause = heaviest(added((stacks.origin(time.stack), time.time_ns) for time in times))
                 by_cause[cause][position] = times
         unplaced = np.setdiff1d(positions, [position for found in by_cause.values() for position in found])
@@ -120,19 +115,17 @@ def _judge(evidence: Evidence, stacks: Stacks, slow: SlowSteps, group: _Group) -
     elif in_library:
         advice = "The time is in a library's own loop; have it save and log less often"
     # Samples can explain as much of a stall by a wait for the device, and then they show no cause.
-    may_be_wait = evidence.idle is not None and group.on_line < 1 + _LINE_MARGIN - total_ns / (
-        excess_ns @ rows["count"]
-    )
+    lost_part = total_ns / (excess_ns @ rows["count"])
+    may_be_wait = evidence.idle is not None and group.on_line < 1 + _LINE_MARGIN - lost_part
     each_ns = quantile(rows, lost_ns, 0.5)
     what = f"{wording.duration(each_ns)} {when} ({units.counted(times, 'time')})"
     if times == 1:
         what = f"{wording.duration(each_ns)} in step {int(rows['index'][0]):,}"
     subject = "Stalls" if times > 1 else "A stall"
     figures = [Figure("stalls", times, "count"), wording.time_figure("each", each_ns)]
-    figures += [
-        wording.time_figure("in all", total_ns),
-        *[Figure("period in steps", period or 0, "count")] * bool(period),
-    ]
+    figures.append(wording.time_figure("in all", total_ns))
+    if period:
+        figures.append(Figure("period in steps", period, "count"))
     finding = wording.finding(
         "stall",
         f"{subject} {wording.takes(evidence, share, plural=times > 1)}: {what}",

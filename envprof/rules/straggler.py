@@ -82,9 +82,7 @@ def _by_clocks(ranks: list[_Rank]) -> Finding | None:
     least = _MIN_EXCESS
     if max(pace.queued_us, _typical(peers, lambda p: p.queued_us)) > _BUSY_SHARE * pace.step_us:
         least = _MIN_EXCESS_IF_BUSY
-    elif phase in ("forward", "backward") and all(
-        peer.process.host == slow[0].process.host for peer in peers
-    ):
+    elif phase in ("forward", "backward") and {peer.process.host for peer in peers} == {slow[0].process.host}:
         least = _MIN_EXCESS_ON_ONE_HOST
     if sure_us < least * usual_us or not _costs(sure_us, pace) or wait_us < excess_us / 2:
         return _starved(ranks)
@@ -145,9 +143,8 @@ def _by_traces(ranks: list[_Rank]) -> Finding | None:
 
 
 def _kernels_us(rank: _Rank) -> float:
-    return max((device.compute_us for device in rank.process.devices or ()), default=0) / (
-        rank.pace.steps or 1
-    )
+    busiest_us = max((device.compute_us for device in rank.process.devices or ()), default=0)
+    return busiest_us / (rank.pace.steps or 1)
 
 
 def _wait_us(slow: list[_Rank], peers: list[_Rank]) -> float:
@@ -164,7 +161,7 @@ def _phase(slow: _Rank, peers: list[_Rank]) -> tuple[str, float]:
 
 
 def _line(slow: _Rank, peers: list[_Rank], phase: str, excess_us: float) -> list[Location]:
-    """Not its costliest line, but the one that costs it more than it costs them."""
+    """The line on which the slow rank spends the most time beyond what its peers do."""
 
     def key(line: Line) -> tuple[str, str, int]:  # hosts may keep the code in different folders
         return line.chain[-1].file.rpartition("/")[2], line.chain[-1].function, line.chain[-1].line

@@ -21,17 +21,12 @@ def find(evidence: Evidence) -> list[Finding]:
     for position, call in enumerate(order):
         if call.base_name not in ("softmax", "_softmax") or 0 < len(call.inputs.shape(0)) < 3:
             continue
-        before, after = (
-            order[max(position - _REACH, 0) : position][::-1],
-            order[position + 1 : position + _REACH],
-        )
-        first, last = (
-            next((n for n, near in enumerate(side) if near.base_name in _PRODUCTS), None)
-            for side in (before, after)
-        )
-        if first is None or last is None:
+        near = range(max(position - _REACH, 0), min(position + _REACH, len(order)))
+        products = [n for n in near if order[n].base_name in _PRODUCTS]
+        before, after = [n for n in products if n < position], [n for n in products if n > position]
+        if not before or not after:
             continue
-        between = order[position - first - 1 : position + last + 2]
+        between = order[before[-1] : after[0] + 1]
         # The CPU's fused kernel has no dropout, so it would fall back to these same operators.
         has_dropout = not work.on_device and any(
             inner.base_name == "bernoulli" for each in between for inner in each.inside()

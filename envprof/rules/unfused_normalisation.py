@@ -11,22 +11,8 @@ from envprof.rules import cause
 from envprof.rules.registry import rule
 from envprof.summary.findings import Finding
 
-_PARTS = {
-    "mean",
-    "var",
-    "std",
-    "pow",
-    "square",
-    "sub",
-    "add",
-    "mul",
-    "div",
-    "sqrt",
-    "rsqrt",
-    "to",
-    "type_as",
-    "var_mean",
-}
+_FIRST_PARTS = {"mean", "var", "std", "var_mean", "pow", "square"}
+_PARTS = _FIRST_PARTS | {"sub", "add", "mul", "div", "sqrt", "rsqrt", "to", "type_as"}
 _LONGEST = 14
 _SAVED = 0.75
 
@@ -37,21 +23,14 @@ def find(evidence: Evidence) -> list[Finding]:
     if not work.calls.named("sqrt", "rsqrt", "std"):
         return []
     blamed: list[Call] = []
-    times, is_centred, updates = 0, False, {call.node for call in work.optimizer_calls}
+    times, is_centred = 0, False
     for is_part, group in itertools.groupby(
-        work.calls.computing, lambda call: call.base_name in _PARTS and call.node not in updates
+        work.calls.computing, lambda call: call.base_name in _PARTS and call.node not in work.optimizer_nodes
     ):
-        run = list(group) if is_part else []
-        names = [call.base_name for call in run]
-        first = next(
-            (
-                n
-                for n, name in enumerate(names)
-                if name in ("mean", "var", "std", "var_mean", "pow", "square")
-            ),
-            len(run),
-        )
-        used = set(names[first : first + _LONGEST])
+        if not is_part:
+            continue
+        run = list(itertools.dropwhile(lambda call: call.base_name not in _FIRST_PARTS, group))[:_LONGEST]
+        used = {call.base_name for call in run}
         # On the CPU, torch's RMS norm is these same operators.
         if (
             used & {"mean", "var", "var_mean"}
@@ -59,7 +38,7 @@ def find(evidence: Evidence) -> list[Finding]:
             and used & {"div", "mul"}
             and ("sub" in used or work.on_device)
         ):
-            blamed += run[first : first + _LONGEST]
+            blamed += run
             times, is_centred = times + 1, is_centred or "sub" in used
     change = f"torch.nn.functional.{'layer_norm' if is_centred else 'rms_norm'}(x, x.shape[-1:], weight)"
     return cause.finding(

@@ -12,6 +12,7 @@ from envprof.rules import cause
 from envprof.rules.registry import rule
 from envprof.summary.findings import Figure, Finding
 
+_JOINT_UPDATES = ("aten::_foreach", "aten::_fused")
 _MIN_TENSORS = 8
 # What a fused step costs on a CPU: in all, for each tensor, and in bytes moved for each element.
 _FIXED_NS, _TENSOR_NS = 80_000, 7_500
@@ -25,11 +26,7 @@ _KEPT_ON_DEVICE = 0.4
 def find(evidence: Evidence) -> list[Finding]:
     work = evidence.work
     calls = work.optimizer_calls
-    single = [
-        call
-        for call in calls
-        if not call.name.startswith(("aten::_foreach", "aten::_fused")) and call.device_ns
-    ]
+    single = [call for call in calls if call.device_ns and not call.name.startswith(_JOINT_UPDATES)]
     if not work.window:
         return _in_trace(evidence, single) if work.on_device else []
     uses = [
@@ -54,9 +51,8 @@ def find(evidence: Evidence) -> list[Finding]:
             cost_ns = min(cost_ns, 2 * work.cost_ns(calls))
         moved_bytes = sum(each.elements * _ELEMENT_BYTES.get(each.kind, _ADAM_ELEMENT_BYTES) for each in uses)
         bytes_per_s = (work.roof.bytes_per_s if work.roof else None) or 1e10
-        gain = work.host_gain(
-            cost_ns, cost_ns - _FIXED_NS - tensors * _TENSOR_NS - 1e9 * moved_bytes / bytes_per_s
-        )
+        saved_ns = cost_ns - _FIXED_NS - tensors * _TENSOR_NS - 1e9 * moved_bytes / bytes_per_s
+        gain = work.host_gain(cost_ns, saved_ns)
     setting = "fused" if use.can_fuse else "foreach"
     change = f"{use.kind}(..., {setting}=True)"
     if use.kind == "AdamW":

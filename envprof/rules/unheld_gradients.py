@@ -29,10 +29,8 @@ def find(evidence: Evidence) -> list[Finding]:
             what = (
                 f"This backward pass computes gradients for {tensors} whose optimizer does not step after it"
             )
-            remedy, chain = (
-                f"Detach that model's output, or freeze it for this pass with {change}",
-                unused.chain,
-            )
+            remedy = f"Detach that model's output, or freeze it for this pass with {change}"
+            chain = unused.chain
         else:
             what = f"Backward computes gradients for {tensors} that no optimizer holds"
             remedy = f"Freeze them with {change}, or give them to the optimizer if they should learn"
@@ -54,8 +52,6 @@ def find(evidence: Evidence) -> list[Finding]:
 
 def _nodes(work: Work, listed: list[int]) -> list[Call]:
     """Only the first traced step's nodes are listed. The second makes the same ones, with later numbers."""
-    nodes = work.calls.autograd_nodes
-    numbers = (
-        work.calls.view.autograd.sequence[nodes] - work.calls.nodes_per_step * work.calls.step_of_node[nodes]
-    )
-    return work.calls.listed(nodes[np.isin(numbers, listed)])
+    calls, nodes = work.calls, work.calls.autograd_nodes
+    numbers = calls.view.autograd.sequence[nodes] - calls.nodes_per_step * calls.step_of_node[nodes]
+    return calls.listed(nodes[np.isin(numbers, listed)])

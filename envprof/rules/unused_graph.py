@@ -11,7 +11,7 @@ from envprof.analysis.rows import total
 from envprof.analysis.stacks import tidy
 from envprof.rules import cause, wording
 from envprof.rules.registry import rule
-from envprof.summary.findings import Figure, Finding
+from envprof.summary.findings import Figure, Finding, Severity
 
 _NODE_NS = 2_500  # recording one operator
 _FRESH_BYTE_NS = 1.8  # memory that is kept has to come from the system
@@ -27,58 +27,32 @@ def find(evidence: Evidence) -> list[Finding]:
     work, window, rows = evidence.work, evidence.window, evidence.files.steps.rows
     unused = [call for call in window.calls if call.builds_graph and not call.has_backward]
     # Where a model's call ends the step, its backward pass is in the next one.
-    if (
-        not unused
-        or not window.steps[0].is_whole
-        or (evidence.process.steps.source != "optimizer" and total(rows, "backward"))
-    ):
+    may_follow = evidence.process.steps.source != "optimizer" and total(rows, "backward")
+    if not unused or not window.steps[0].is_whole or may_follow:
         return []
-    lines = {call.chain[-1] for call in unused if call.chain} - {
-        call.chain[-1] for call in window.calls if call.chain and call.has_backward
-    }
+    lines = {call.chain[-1] for call in unused if call.chain}
+    lines -= {call.chain[-1] for call in window.calls if call.chain and call.has_backward}
     calls = [call for call in work.calls.computing if lines.intersection(call.chain)]
-    course, cause_of_growth = (
-        memory_course.on_host(evidence),
-        memory_cause.of(evidence, on_host=not work.on_device),
-    )
-    course = memory_course.on_device(evidence) if work.on_device else course
-    is_kept = bool(
-        course and course.trend == "growing" and cause_of_growth and cause_of_growth.kind == "graphs"
-    )
+    course = memory_course.on_device(evidence) if work.on_device else memory_course.on_host(evidence)
+    grown = memory_cause.of(evidence, on_host=not work.on_device)
+    is_kept = course and course.trend == "growing" and grown and grown.kind == "graphs"
     saved_bytes = sum(call.saved_bytes for call in unused)
-    saved_ns = len(calls) / work.steps * _NODE_NS + saved_bytes * (
-        _FRESH_BYTE_NS if is_kept else _HELD_BYTE_NS
-    ) * (not work.on_device)
+    saved_ns = len(calls) / work.steps * _NODE_NS
+    if not work.on_device:
+        saved_ns += saved_bytes * (_FRESH_BYTE_NS if is_kept else _HELD_BYTE_NS)
     gain = work.host_gain(work.cost_ns(calls), min(saved_ns, 0.7 * work.step_ns))
-    what, change = (
-        f"{unused[0].kind} runs with gradients, but no backward pass follows",
-        "with torch.no_grad(): ...",
-    )
+    what = f"{unused[0].kind} runs with gradients, but no backward pass follows"
+    change = "with torch.no_grad(): ..."
     remedy, fix = f"Run it under `{change}`", cause.fix("no-grad", change)
-    found = cause.finding(
-        "unused-graph",
-        evidence,
-        what,
-        gain,
-        remedy,
-        fix,
-        unused[0].chain,
-        Figure("saved for backward", saved_bytes, "bytes"),
-    )
+    figure = Figure("saved for backward", saved_bytes, "bytes")
+    found = cause.finding("unused-graph", evidence, what, gain, remedy, fix, unused[0].chain, figure)
     if not (is_kept and course):
         return found
     growth = (
         f"{what}, and the graphs are kept: memory grows by {units.size(course.step_bytes)} a step, "
         f"to {units.size(course.last_bytes)}"
     )
-    found = found or [
-        wording.finding("unused-graph", growth, f"{remedy}.", None, [], chain=tidy(unused[0].chain))
-    ]
-    return [
-        replace(
-            found[0],
-            message=growth,
-            fix=fix,
-            severity="warning" if found[0].severity == "info" else found[0].severity,
-        )
-    ]
+    if not found:
+        found = [wording.finding("unused-graph", growth, f"{remedy}.", None, [], chain=tidy(unused[0].chain))]
+    severity: Severity = "critical" if found[0].severity == "critical" else "warning"
+    return [replace(found[0], message=growth, fix=fix, severity=severity)]

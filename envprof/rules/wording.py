@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from envprof import units
 from envprof.analysis.evidence import Evidence
+from envprof.analysis.stacks import locations
 from envprof.store.samples import Frame
-from envprof.summary.findings import Figure, Finding, Location, Severity
+from envprof.summary.findings import Figure, Finding, Severity
 
 _CRITICAL_SHARE = 0.5
 
@@ -26,14 +25,18 @@ def gain(share: float) -> str:
     """What removing this share of the time would bring."""
     if share > 0.95:  # the factor would be mostly noise
         return "many times faster at best"
-    factor = 1 / (1 - share)
-    return f"up to {factor:.{1 if factor < 9.95 else 0}f}x faster"
+    return f"up to {faster(1 / (1 - share))}"
+
+
+def faster(factor: float) -> str:
+    return f"{factor:.{1 if factor < 9.95 else 0}f}x faster"
 
 
 def takes(evidence: Evidence, share: float, *, plural: bool = False) -> str:
     """The verb and the share for time on the host."""
     ending = "" if plural else "s"
-    verb = f"leave{ending} the device idle for" if evidence.is_capped else f"take{ending}"
+    is_idle_time = evidence.idle is not None and evidence.idle.is_known
+    verb = f"leave{ending} the device idle for" if is_idle_time else f"take{ending}"
     return f"{verb} {units.percent(share)} of the loop"
 
 
@@ -58,7 +61,7 @@ def finding(
     subject: str | None = None,
 ) -> Finding:
     """Unless given, the severity follows from the share."""
-    places = [Location(file=frame.file, line=frame.line, function=frame.function) for frame in chain]
+    places = locations(chain)
     return Finding(
         id=id,
         subject=subject,
@@ -70,11 +73,3 @@ def finding(
         chain=places,
         evidence=[Figure(figure.label, float(figure.value), figure.unit) for figure in figures],
     )
-
-
-def traced_finding(evidence: Evidence, found: Finding) -> Finding:
-    """Without marked steps, a finding from a trace only informs."""
-    if evidence.process.steps.count:
-        return found
-    advice = f"{found.advice} No steps are marked, so the trace may include set-up."
-    return replace(found, severity="info", advice=advice)

@@ -8,7 +8,7 @@ import numpy as np
 
 from envprof.analysis.baseline import device_clock, line_costs, machine_load
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.rows import ALL_PHASES, Floats, each, quantile, stretches, total
+from envprof.analysis.rows import ALL_PHASES, Floats, each_by_phase, mean, quantile, stretches, total
 from envprof.analysis.steps import count
 from envprof.store import steps
 from envprof.summary.baseline import Baseline
@@ -26,8 +26,7 @@ def add(evidence: Evidence) -> None:
     if evidence.idle and evidence.idle.is_timed:
         rows = device_clock.retimed(rows, evidence.idle, STALL_FACTOR)
     load = machine_load.measure(rows, evidence, seen)
-    measured_ns = np.stack([each(rows, phase) for phase in ALL_PHASES])
-    phases_ns, blur = _without(measured_ns, load.queued_ns, rows)
+    phases_ns, blur = _without_queueing(each_by_phase(rows), load.queued_ns, rows)
     parts_ns = np.vstack([phases_ns, load.waiting_ns])
     stalled = phases_ns.sum(axis=0) > STALL_FACTOR * quantile(rows, phases_ns.sum(axis=0), 0.5)
     medians_ns = np.array([[quantile(rows, part_ns, 0.5)] for part_ns in parts_ns])
@@ -52,7 +51,7 @@ def add(evidence: Evidence) -> None:
             p: round(ns / stall_ns, 4) for p, ns in zip(ALL_PHASES, in_phases_ns, strict=True) if ns
         },
         stall_waiting_share=round(min(stall_waiting_ns / stall_ns, 1), 4) if stall_ns else None,
-        cpu_us=round(total(rows, "process_cpu") / count(rows) / 1000, 2),
+        cpu_us=round(mean(rows, "process_cpu") / 1000, 2),
         thread_cpu_us=round(total(host_rows, "thread_cpu") / count(rows) / 1000, 2),
         queued_share=load.queued_share,
         unsure_share=load.unsure_share,
@@ -67,7 +66,7 @@ def add(evidence: Evidence) -> None:
     baseline.lines = line_costs.of(evidence, baseline)
 
 
-def _without(phases_ns: Floats, queued_ns: Floats, rows: steps.Rows) -> tuple[Floats, float]:
+def _without_queueing(phases_ns: Floats, queued_ns: Floats, rows: steps.Rows) -> tuple[Floats, float]:
     """Takes each step's time in the queue from the phases that ran long in it, and the rest from all alike.
 
     Also returns that rest, as a share of the time that remains.

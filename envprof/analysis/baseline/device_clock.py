@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from envprof.analysis.device_idle import DeviceIdle
-from envprof.analysis.rows import ALL_PHASES, each, following, quantile, total
+from envprof.analysis.rows import ALL_PHASES, each, each_by_phase, following, median, quantile, total
 from envprof.analysis.steps import PHASES, count
 from envprof.store.steps import Rows
 
@@ -18,15 +18,13 @@ _MIN_STEPS_TO_SCALE = 32  # in fewer steps, the distance that the host runs ahea
 def retimed(rows: Rows, idle: DeviceIdle, stall_factor: float) -> Rows:
     """`rows` with the device's times. Steps that were not timed keep their total, and their real stalls."""
     timed = idle.on_device
-    timed_ns = np.stack([each(timed, phase) for phase in ALL_PHASES])
-    is_usual = each(timed, "duration") <= stall_factor * quantile(timed, each(timed, "duration"), 0.5)
+    usual = timed[each(timed, "duration") <= stall_factor * median(timed, "duration")]
     own = following(timed, rows)
     untimed = (timed["index"][own] != rows["index"]) | (rows["count"] > 1)
-    phases_ns = np.where(
-        untimed, timed_ns[:, is_usual][:, following(timed[is_usual], rows)], timed_ns[:, own]
-    )
+    nearest_usual_ns = each_by_phase(usual)[:, following(usual, rows)]
+    phases_ns = np.where(untimed, nearest_usual_ns, each_by_phase(timed)[:, own])
 
-    host_ns = np.stack([each(rows, phase) for phase in ALL_PHASES])
+    host_ns = each_by_phase(rows)
     above_ns = np.maximum(host_ns - [[quantile(rows, phase_ns, 0.5)] for phase_ns in host_ns], 0)
     stalls_ns = np.maximum(above_ns - idle.backlog_ns, 0) * untimed
     if count(rows[untimed]) >= _MIN_STEPS_TO_SCALE:

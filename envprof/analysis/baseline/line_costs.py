@@ -11,10 +11,9 @@ import numpy as np
 
 from envprof.analysis import lines
 from envprof.analysis.evidence import Evidence
-from envprof.analysis.stacks import Stacks, added
+from envprof.analysis.stacks import Stacks, added, location
 from envprof.store.samples import Frame, StackTime
 from envprof.summary.baseline import Baseline, LineCost
-from envprof.summary.findings import Location
 
 _MAX_LINES = 40
 _MAX_SOURCE_BYTES = 1 << 20
@@ -28,16 +27,13 @@ def of(evidence: Evidence, baseline: Baseline) -> list[LineCost]:
     costs: list[_Cost] = []
     for phase, each_us in baseline.phases_us.items():
         usual_us = evidence.lost_ns(1000 * float(np.average(each_us, weights=baseline.steps)), [phase]) / 1000
-        found = (
-            lines.explain(evidence, stacks, [phase], usual_us * 1000) if phase in ("data", "other") else None
-        )
+        found = lines.explain(evidence, [phase], usual_us * 1000) if phase in ("data", "other") else None
         times = stacks.during([phase])
         if found and found.probed:
             weights = added((chain[-1], ns) for chain, ns in found.every.items())
             scale = usual_us / (found.whole_ns or 1)
-            scale = (
-                min(scale, 1 / 1000) if evidence.idle else scale
-            )  # a probe leaves out waits for the device
+            if evidence.idle:  # a probe leaves out waits for the device
+                scale = min(scale, 1 / 1000)
             costs += [(line, phase, scale * ns, None) for line, ns in weights.items()]
         elif not evidence.may_await_device([phase]):
             costs += _sampled(stacks, [time for time in times if time.step_kind != "slow"], phase, usual_us)
@@ -45,8 +41,7 @@ def of(evidence: Evidence, baseline: Baseline) -> list[LineCost]:
         costs += _sampled(stacks, slow, phase, stalls_us * baseline.stall_phases.get(phase, 0))
     joined: dict[tuple[Frame, str], LineCost] = {}
     for line, phase, step_us, samples in costs:
-        location = Location(file=line.file, line=line.line, function=line.function)
-        blank = LineCost(location=location, checksum=None, phase=phase, step_us=0, samples=0)
+        blank = LineCost(location=location(line), checksum=None, phase=phase, step_us=0, samples=0)
         cost = joined.setdefault((line, phase), blank)
         cost.step_us = round(cost.step_us + step_us, 2)
         cost.samples = None if samples is None or cost.samples is None else cost.samples + samples

@@ -37,9 +37,8 @@ def measure(rows: Rows, evidence: Evidence, seen: Noise | None) -> Load:
     queued_share = float(queued_ns @ rows["count"]) / whole_ns
     waiting_ns = off_ns - queued_ns
     waiting_share = float(waiting_ns @ rows["count"]) / whole_ns
-    unsure = (
-        blame * helpers_share + (seen.stolen_share or 0) + waiting_share * _starved(evidence, strangers_share)
-    )
+    starved_share = waiting_share * _starved(evidence, strangers_share)
+    unsure = blame * helpers_share + (seen.stolen_share or 0) + starved_share
     # Any thread that loses its core while it holds the GIL makes the stepping thread wait.
     unsure += _uneven(rows, waiting_ns) * min(2 * queued_share, 1)
     unsure /= max(1 - queued_share, 1 - MAX_UNSURE)

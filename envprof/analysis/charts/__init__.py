@@ -27,7 +27,7 @@ def add(process: Process, files: ProcessFiles) -> None:
 
 
 def add_timeline(evidence: Evidence, tabled: Sequence[TraceView]) -> None:
-    """Of a traced step, which has lines and modules, or else from the last trace in the tables."""
+    """Draws a traced step, which has lines and modules, or else the last trace in the tables."""
     process = evidence.process
     charts = process.charts = process.charts or Charts()
     most_spans = min(max(_SPANS_IN_A_RUN // (process.world_size or 1), _MIN_SPANS), MAX_SPANS)

@@ -19,7 +19,7 @@ _SLACK_S = 2  # the system tells a process's start only roughly
 
 
 def source_files(process: Process, findings: Sequence[Finding]) -> list[SourceFile]:
-    """In the order of their most important lines. Those that come last are left out if they do not fit."""
+    """The files, ordered by their most important lines. The least important lines may not fit."""
     texts: dict[str, list[str]] = {}
     shown: dict[str, set[int]] = {}
     for place in _named(process, findings):

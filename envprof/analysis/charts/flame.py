@@ -14,7 +14,7 @@ from envprof.summary.charts import Flame, FlameNode
 
 MAX_NODES: dict[Literal["steps", "startup"], int] = {"steps": 150, "startup": 50}
 _MIN_SHARE = 0.002
-# Of a stretch of library code: enough to tell a framework's training from its evaluation, and what ran last.
+# The frames kept at each end of a stretch of library code. The first ones tell training from evaluation.
 _LIBRARY_FIRST, _LIBRARY_LAST = 10, 2
 _NO_SOURCE = ("<frozen ", "<string>")  # the latter is what dataclasses and their like generate
 _PASSING_THROUGH = frozenset({"_call_impl", "_wrapped_call_impl", "decorate_context", "wrapper", "inner"})

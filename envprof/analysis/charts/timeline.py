@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -44,7 +45,7 @@ class _Stretch(NamedTuple):
 
 
 def timeline(view: TraceView, step: int | None = None, most_spans: int = MAX_SPANS) -> Timeline | None:
-    """Of `step`, or else of the step of median length, or else of the trace's beginning."""
+    """Shows `step`, or else the step of median length, or else the trace's beginning."""
     number, on_host = _chosen_step(view, step)
     if on_host.end_ns <= on_host.start_ns:
         return None
@@ -124,31 +125,23 @@ def _by_thread(trace: Trace, kind: LaneKind, rows: Ints, stretch: _Stretch) -> l
     """A lane for each thread or stream, the one with the most events first."""
     rows = _during(trace, rows, stretch)
     threads = sorted(groups(trace.thread[rows]), key=lambda group: -len(group[1]))
+    label = functools.partial(_label, trace, kind)
     lanes = []
     for thread, positions in threads:
         (pid, tid), chosen = trace.threads[thread], rows[positions]
         if kind == "stream":
             stated = int(trace.arg("device", chosen[:1])[0])
-            title = (
-                f"device {pid if stated == MISSING else stated}, stream {str(tid).removeprefix('stream ')}"
-            )
+            device = pid if stated == MISSING else stated
+            title = f"device {device}, stream {str(tid).removeprefix('stream ')}"
         else:
             title = f"{kind}, thread {tid}" if len(threads) > 1 else kind
         start_ns, end_ns = _within(trace.start_ns[chosen], stretch), _within(trace.end_ns[chosen], stretch)
-        lanes.append(
-            _Events(
-                kind,
-                storable(title[:100]),
-                start_ns,
-                end_ns,
-                trace.name[chosen],
-                lambda name: _label(kind, trace.names[name]),
-            )
-        )
+        lanes.append(_Events(kind, storable(title[:100]), start_ns, end_ns, trace.name[chosen], label))
     return lanes
 
 
-def _label(kind: LaneKind, name: str) -> str:
+def _label(trace: Trace, kind: LaneKind, number: int) -> str:
+    name = trace.names[number]
     if kind == "lines" and (place := frames.place(name)):
         return f"{os.path.basename(place.file)}:{place.line} {place.function}".removesuffix(" <module>")
     if kind == "modules":
@@ -176,7 +169,7 @@ def _phases_from_ranges(trace: Trace, step: _Stretch) -> list[_Events]:
 
 
 def _spans(events: _Events, most: int, names: dict[str, int]) -> list[Span]:
-    """Each goes into the first row that is free, and so below the spans around it. It adds to `names`."""
+    """Puts each span in the first free row, and so below the spans around it. New names go into `names`."""
     spans: list[Span] = []
     free_from_ns = [0] * _MAX_ROWS
     numbers: dict[int, int] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from envprof.analysis.inputs import ProcessFiles
-from envprof.analysis.trace.numbers import TraceNumbers, analyse
+from envprof.analysis.trace.numbers import analyse
 from envprof.messages import InputError, Message
 from envprof.store import requests
 from envprof.summary.live import Comparison, OperatorChange
@@ -30,9 +30,7 @@ def is_extra(window_name: str) -> bool:
 
 def of_process(process: Process, files: ProcessFiles) -> list[Comparison]:
     scheduled = {saved.name for saved in files.log.windows if saved.kind == "scheduled"}
-    whole = [
-        window for window in process.windows if window.name in scheduled and window.trace and window.steps
-    ]
+    whole = [each for each in process.windows if each.name in scheduled and each.trace and each.steps]
     extra = [window for window in whole if window.name.startswith(requests.SLOW)]
     extra += [window for window in whole if window.name.startswith(requests.ON_DEMAND)][-_MAX_ON_DEMAND:]
     # Step 0 is no measure of a healthy step.
@@ -52,7 +50,7 @@ def _mean_step(window: Window, files: ProcessFiles) -> _Step:
     path = run / (window.trace or "")
     if not path.resolve().is_relative_to(run.resolve()):
         raise InputError(f"{run} names a trace outside its folder: {window.trace}")
-    numbers: TraceNumbers = analyse([path], only_steps=set(window.steps) - {0})
+    numbers = analyse([path], only_steps=set(window.steps) - {0})
     steps, step_us = numbers.steps.count, numbers.steps.mean_us
     if not steps or step_us is None:
         raise InputError(f"{path} holds no whole step")

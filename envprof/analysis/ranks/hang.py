@@ -8,8 +8,7 @@ import time
 from envprof import units
 from envprof.analysis.inputs import ProcessFiles
 from envprof.analysis.ranks import collectives
-from envprof.analysis.ranks.pace import locations
-from envprof.analysis.stacks import tidy
+from envprof.analysis.stacks import location, locations, tidy
 from envprof.messages import Message
 from envprof.store import samples, snapshots, system
 from envprof.summary.live import Hang, Thread
@@ -47,12 +46,8 @@ def of_process(process: Process, files: ProcessFiles) -> Hang | None:
 
 
 def _thread(thread: snapshots.Thread, pause: snapshots.Pause) -> Thread:
-    users = [
-        frame
-        for frame in thread.frames
-        if samples.is_users(frame.file, pause.library_paths, pause.user_paths)
-    ]
-    return Thread(name=thread.name, chain=locations(tidy(users)), innermost=locations(thread.frames[-1:])[0])
+    users = [f for f in thread.frames if samples.is_users(f.file, pause.library_paths, pause.user_paths)]
+    return Thread(name=thread.name, chain=locations(tidy(users)), innermost=location(thread.frames[-1]))
 
 
 def _silence(process: Process, files: ProcessFiles) -> Hang | None:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 from envprof.analysis import lines
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.ranks import collectives
-from envprof.analysis.rows import ALL_PHASES, median, total
-from envprof.analysis.stacks import Chain, Stacks, added, main_line
+from envprof.analysis.rows import ALL_PHASES, mean, median
+from envprof.analysis.stacks import Chain, Stacks, added, locations, main_line
 from envprof.analysis.steps import count
 from envprof.analysis.trace.pace import from_trace, sends_or_receives
 from envprof.store import snapshots
-from envprof.store.samples import Frame, StackTime
-from envprof.summary.findings import Location
+from envprof.store.samples import Frame
 from envprof.summary.live import Line, Pace
 
 _MIN_STEPS = 8
@@ -41,19 +39,12 @@ def of_process(evidence: Evidence) -> Pace | None:
     return pace
 
 
-def locations(frames: Iterable[Frame]) -> list[Location]:
-    return [Location(file=frame.file, line=frame.line, function=frame.function) for frame in frames]
-
-
 class _Sampled:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._stacks = evidence.derived(Stacks)
-        found = self._stacks.samples
-        times = self._stacks.during(ALL_PHASES)
-        whole = {
-            n: [found.frames[index] for index in found.stacks[n]] for n in {time.stack for time in times}
-        }
+        numbers = {time.stack for time in self._stacks.during(ALL_PHASES)}
+        whole = {number: self._stacks.frames(number) for number in numbers}
         self._waiting = {number for number, stack in whole.items() if collectives.collective(stack)}
         self._in_engine = {number for number, stack in whole.items() if collectives.in_engine(stack)}
         self.point_to_point = any(map(collectives.is_point_to_point, whole.values()))
@@ -62,7 +53,7 @@ class _Sampled:
         return sum(time.samples for time in self._stacks.during([phase]))
 
     def waiting_share(self, phase: str, *, or_in_engine: bool = False) -> float:
-        """Of the phase's sampled time."""
+        """The share of the phase's sampled time that waits for other ranks."""
         chosen = self._waiting | self._in_engine if or_in_engine else self._waiting
         times = self._stacks.during([phase])
         whole_ns = sum(time.time_ns for time in times)
@@ -80,9 +71,8 @@ class _Sampled:
             (self._stacks[time.stack].chain[-1], time.time_ns * (1 if time.stack in self._waiting else -1))
             for time in times
         )
-        return sorted((line for line in balance if balance[line] > 0), key=lambda line: -balance[line])[
-            :_MAX_WAITS
-        ]
+        waiting = [line for line in balance if balance[line] > 0]
+        return sorted(waiting, key=lambda line: -balance[line])[:_MAX_WAITS]
 
     def lines(self, phase: str, pace: Pace) -> list[Line]:
         if pace.own_us[phase] < _LINE_SHARE * pace.step_us:
@@ -103,18 +93,15 @@ class _Sampled:
     def _weights(self, phase: str) -> dict[Chain, float]:
         """Uses probes if the phase is steady, because samples miss short stretches of Python."""
         evidence, stacks = self._evidence, self._stacks
-        usual_ns, mean_ns = (
-            median(evidence.rows, phase),
-            total(evidence.rows, phase) / max(count(evidence.rows), 1),
-        )
-        if phase in ("data", "other") and usual_ns > mean_ns / 2:
+        usual_ns = median(evidence.rows, phase)
+        if phase in ("data", "other") and usual_ns > mean(evidence.rows, phase) / 2:
             loader = evidence.loader
             if phase == "data" and loader and loader.workers and evidence.probes.workers:
                 return dict(lines.from_probes(evidence.probes.workers, ["data"]).every)
-            if (found := lines.explain(evidence, stacks, [phase], usual_ns)) and found.probed:
+            if (found := lines.explain(evidence, [phase], usual_ns)) and found.probed:
                 waits = self.waits_at()
                 return {chain: ns for chain, ns in found.every.items() if chain[-1] not in waits}
-        times: list[StackTime] = [time for time in stacks.during([phase]) if time.stack not in self._waiting]
+        times = [time for time in stacks.during([phase]) if time.stack not in self._waiting]
         if sum(time.samples for time in times) < _ENOUGH_SAMPLES:
             return {}
         # A line that holds the whole loop, such as a trainer's `fit()`, explains nothing outside the model.
@@ -126,9 +113,8 @@ class _Sampled:
 
 
 def _from_clocks(evidence: Evidence, sampled: _Sampled) -> Pace:
-    steps = count(evidence.rows)
-    phase_us = {phase: total(evidence.rows, phase) / steps / 1000 for phase in ALL_PHASES}
-    step_us = total(evidence.rows) / steps / 1000
+    phase_us = {phase: mean(evidence.rows, phase) / 1000 for phase in ALL_PHASES}
+    step_us = mean(evidence.rows) / 1000
     waiting_us = {phase: time_us * sampled.waiting_share(phase) for phase, time_us in phase_us.items()}
     if (blocked := _blocked_share(evidence)) is not None:
         # Time that is blocked in the user's own code, such as a hook, is not spent waiting for a rank.
@@ -136,11 +122,11 @@ def _from_clocks(evidence: Evidence, sampled: _Sampled) -> Pace:
         waiting_us["backward"] = phase_us["backward"] * min(blocked, may_wait)
     return Pace(
         source="clocks",
-        steps=steps,
+        steps=count(evidence.rows),
         step_us=round(step_us, 3),
         waiting_us=round(sum(waiting_us.values()), 3),
         waiting_error_us=round(math.hypot(*(us * sampled.error(phase) for phase, us in phase_us.items())), 3),
-        on_core_us=round(total(evidence.rows, "thread_cpu") / steps / 1000, 3),
+        on_core_us=round(mean(evidence.rows, "thread_cpu") / 1000, 3),
         queued_us=round((evidence.queued_share or 0) * step_us, 3),
         own_us={phase: round(time_us - waiting_us[phase], 3) for phase, time_us in phase_us.items()},
     )

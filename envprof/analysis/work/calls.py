@@ -16,7 +16,7 @@ from envprof.store.samples import Frame
 from envprof.tracefile.inputs import Inputs, Written
 from envprof.tracefile.model import MISSING, Ints, Kind, Mask
 
-MAX_NODES = 60_000  # of a longer trace, rules see the beginning
+MAX_NODES = 60_000  # rules see only the beginning of a longer trace
 _NOTHING = Written(b"", b"", b"", b"")
 _VIEWS = frozenset(
     """
@@ -25,7 +25,7 @@ _VIEWS = frozenset(
     lift_fresh _unsafe_view numpy_T mT resolve_conj resolve_neg result_type
     """.split()  # noqa: SIM905
 )
-_REACH = 32  # nodes, among which the user of a result is looked for
+_REACH = 32  # how many later nodes are searched for the one that uses a result
 
 
 class Call:
@@ -58,7 +58,7 @@ class Call:
 
     @property
     def chain(self) -> tuple[Frame, ...]:
-        """In backward, that of the operator which made the autograd node."""
+        """The user's calls that led here or, in backward, to the operator that made the autograd node."""
         return self._calls.chain_of(self.node)
 
     @property
@@ -67,11 +67,15 @@ class Call:
 
     @property
     def module(self) -> str | None:
-        return self._calls.module_of(self.node)
+        """The class of the innermost module."""
+        view, scope = self._calls.view, int(self._calls.module_of_node[self.node])
+        if view.modules is None or scope == MISSING:
+            return None
+        return frames.module(view.trace.names[view.modules.name[scope]], ())[1]
 
     @property
     def in_backward(self) -> bool:
-        return bool(self._calls.view.autograd.node[self.node] != MISSING)
+        return bool(self._calls.in_backward[self.node])
 
     @property
     def is_view(self) -> bool:
@@ -94,12 +98,8 @@ class Call:
 
     @property
     def step(self) -> int:
-        """Counted from the trace's first."""
+        """The step's number, counted from the trace's first step."""
         return int(self._calls.step_of_node[self.node])
-
-    @property
-    def host_ns(self) -> int:
-        return int(self._calls.duration_ns[self.node])
 
     @property
     def device_ns(self) -> int:
@@ -136,19 +136,16 @@ class Calls:
         ]
 
     def has_name(self, test: Callable[[str], object]) -> Mask:
-        passes = np.zeros(len(self.view.trace.names), np.bool_)
-        passes[list(self._names)] = list(map(bool, map(test, self._names.values())))
-        return passes[self.view.nodes.name]
+        return named(self.view.trace, self.view.tree.rows, test)
 
     @cached_property
-    def _names(self) -> dict[int, str]:
-        """Those of the nodes, by their numbers."""
+    def _names(self) -> list[str]:
         used = np.flatnonzero(np.bincount(self.view.nodes.name))
-        return {number: self.view.trace.names[number] for number in used.tolist()}
+        return [self.view.trace.names[number] for number in used.tolist()]
 
     def matching(self, test: Callable[[str], object]) -> list[Call]:
-        """At any depth, by thread and then by time."""
-        if not any(map(test, self._names.values())):
+        """The calls at any depth whose names pass the test, ordered by thread and then by time."""
+        if not any(map(test, self._names)):  # most rules find nothing, so spare the pass over all nodes
             return []
         return self.listed(np.flatnonzero(self.has_name(test) & self.is_seen & ~self.view.is_repeat))
 
@@ -160,10 +157,13 @@ class Calls:
     def top_of_node(self) -> Ints:
         """For each node, the outermost of torch's operators around it, or MISSING."""
         tree, is_operator = self.view.tree, self.has_name(lambda name: name.startswith("aten::"))
-        is_top = is_operator & (
-            take(tree.nearest(np.arange(len(tree.rows)), is_operator), tree.parent) == MISSING
-        )
-        return tree.nearest(np.arange(len(tree.rows)), is_top)
+        return tree.nearest(np.arange(len(tree.rows)), self.outermost_among(is_operator))
+
+    def outermost_among(self, chosen: Mask) -> Mask:
+        """Which of the chosen nodes lie inside no other chosen node."""
+        tree = self.view.tree
+        around = take(tree.nearest(np.arange(len(chosen)), chosen), tree.parent)
+        return np.asarray(chosen & (around == MISSING))
 
     @cached_property
     def is_top(self) -> Mask:
@@ -183,15 +183,17 @@ class Calls:
 
     @cached_property
     def computing(self) -> list[Call]:
-        """Those of `top` outside backward that are not mere views, in order."""
+        """The calls in `top` that are outside backward and are not mere views, in order."""
         is_view = self.has_name(lambda name: formulas.base_name(name) in _VIEWS)
-        return self.listed(
-            np.flatnonzero(self.is_top & self.is_seen & ~is_view & (self.view.autograd.node == MISSING))
-        )
+        return self.listed(np.flatnonzero(self.is_top & self.is_seen & ~self.in_backward & ~is_view))
 
     @cached_property
     def computing_and_views(self) -> list[Call]:
-        return self.listed(np.flatnonzero(self.is_top & self.is_seen & (self.view.autograd.node == MISSING)))
+        return self.listed(np.flatnonzero(self.is_top & self.is_seen & ~self.in_backward))
+
+    @cached_property
+    def in_backward(self) -> Mask:
+        return np.asarray(self.view.autograd.node != MISSING)
 
     @cached_property
     def top_of_work(self) -> Ints:
@@ -206,13 +208,10 @@ class Calls:
     @cached_property
     def nodes_per_step(self) -> int:
         """How far autograd's numbers move from the first step to the second."""
-        numbers, steps = (
-            self.view.autograd.sequence[self.autograd_nodes],
-            self.step_of_node[self.autograd_nodes],
-        )
-        return (
-            int(numbers[steps == 1].max() - numbers[steps == 0].max()) if {0, 1} <= set(steps.tolist()) else 0
-        )
+        numbers = self.view.autograd.sequence[self.autograd_nodes]
+        steps = self.step_of_node[self.autograd_nodes]
+        has_both = 0 in steps and 1 in steps
+        return int(numbers[steps == 1].max() - numbers[steps == 0].max()) if has_both else 0
 
     @cached_property
     def autograd_nodes(self) -> Ints:
@@ -243,9 +242,8 @@ class Calls:
     @cached_property
     def step_of_node(self) -> Ints:
         trace = self.view.trace
-        return np.searchsorted(
-            np.sort(trace.start_ns[trace.rows(Kind.STEP)])[1:], self.view.nodes.start_ns, "right"
-        )
+        starts_ns = np.sort(trace.start_ns[trace.rows(Kind.STEP)])
+        return np.searchsorted(starts_ns[1:], self.view.nodes.start_ns, "right")
 
     @cached_property
     def inputs_of_node(self) -> Ints:
@@ -282,15 +280,6 @@ class Calls:
             frame = self.view.frame_named(self.view.trace.names[lines.name[inner]])
             chain = self._chains[inner] = (*chain[-15:], frame) if frame else chain
         return chain
-
-    def module_of(self, node: int) -> str | None:
-        """The class of the innermost module."""
-        modules, scope = self.view.modules, int(self.module_of_node[node])
-        return (
-            None
-            if modules is None or scope == MISSING
-            else frames.module(self.view.trace.names[modules.name[scope]], ())[1]
-        )
 
     @cached_property
     def _work_by_node(self) -> tuple[Ints, Ints]:

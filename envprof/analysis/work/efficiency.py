@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envprof.analysis.trace.arrays import groups, take, to_us
+from envprof.analysis.trace.arrays import groups, to_us
 from envprof.analysis.work import formulas
 from envprof.analysis.work.model import Work
 from envprof.analysis.work.roofs import Roof
-from envprof.summary.work import Bound, Efficiency, OperatorEfficiency
+from envprof.summary.work import Efficiency, OperatorEfficiency
 from envprof.tracefile.inputs import Shape
 from envprof.tracefile.model import MISSING, Ints, Kind
 
@@ -81,8 +81,7 @@ def _counted(work: Work) -> list[tuple[Ints, formulas.Count]]:
     is_known &= view.trace.kind[view.tree.rows] == Kind.OPERATOR
     if work.window:
         is_known &= calls.step_of_node < work.steps
-    nearest = view.tree.nearest(np.arange(len(is_known)), is_known)
-    nodes = np.flatnonzero(is_known & (take(nearest, view.tree.parent) == MISSING))
+    nodes = np.flatnonzero(calls.outermost_among(is_known))
     found = []
     for _, positions in groups(calls.inputs_of_node[nodes] * len(view.trace.names) + view.nodes.name[nodes]):
         if count := calls.at(int(nodes[positions[0]])).count:
@@ -96,12 +95,10 @@ def _at_least_what_was_seen(roof: Roof | None, sums: dict[_Key, Counter[str]]) -
         return roof
     rates = dict(roof.flops_per_s)
     for key, each in sums.items():
-        if (
-            key.is_matrix
-            and each["ns"] > 100_000 * each["calls"]
-            and (rate := 1e9 * each["flops"] / each["ns"]) > (roof.peak(key.dtype) or 0)
-        ):
-            rates[key.dtype or "any"] = max(rate, rates.get(key.dtype or "any", 0))
+        if key.is_matrix and each["ns"] > 100_000 * each["calls"]:
+            rate, dtype = 1e9 * each["flops"] / each["ns"], key.dtype or "any"
+            if rate > (roof.peak(key.dtype) or 0):
+                rates[dtype] = max(rate, rates.get(dtype, 0))
     return roof._replace(flops_per_s=rates)
 
 
@@ -121,10 +118,9 @@ def _operator(key: _Key, sums: Counter[str], roof: Roof | None, on_device: bool)
     if roof and peak and (roof.bytes_per_s or key.is_matrix):
         compute_ns, memory_ns = 1e9 * sums["flops"] / peak, 1e9 * sums["size"] / (roof.bytes_per_s or np.inf)
         least_ns = max(compute_ns, memory_ns)
-        bound: Bound = "compute" if compute_ns >= memory_ns else "memory"
-        found.bound = (
-            "launch" if least_ns < _LAUNCH_NS["device" if on_device else "host"] * sums["calls"] else bound
-        )
+        found.bound = "compute" if compute_ns >= memory_ns else "memory"
+        if least_ns < _LAUNCH_NS["device" if on_device else "host"] * sums["calls"]:
+            found.bound = "launch"
         found.roof_share = round(min(least_ns / sums["ns"], 1), 4)  # a cache can beat the memory's roof
         found.wasted_us = to_us(max(sums["ns"] - least_ns, 0))
     return found

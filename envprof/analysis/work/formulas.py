@@ -34,22 +34,7 @@ POINTWISE = frozenset(
     native_dropout_backward mse_loss_backward
     """.split()  # noqa: SIM905
 )
-REDUCTIONS = frozenset(
-    {
-        "sum",
-        "mean",
-        "amax",
-        "amin",
-        "max",
-        "min",
-        "argmax",
-        "var",
-        "std",
-        "norm",
-        "linalg_vector_norm",
-        "prod",
-    }
-)
+REDUCTIONS = frozenset("sum mean amax amin max min argmax var std norm linalg_vector_norm prod".split())  # noqa: SIM905
 # FLOPs for each element, and how many tensors of the input's size are read or written.
 _BY_ELEMENT = {
     "native_layer_norm": (5, 2),
@@ -138,11 +123,8 @@ def _convolution_flops(source: Shape, weight: Shape, output: Shape, *, transpose
 def _convolution(inputs: Inputs) -> Count | None:
     source, weight = inputs.shape(0), inputs.shape(1)
     settings = [inputs.value(position) for position in (3, 4, 5)]
-    if (
-        len(source) != len(weight)
-        or len(source) < 3
-        or not all(isinstance(each, list) and each for each in settings)
-    ):
+    has_settings = all(isinstance(each, list) and each for each in settings)
+    if len(source) != len(weight) or len(source) < 3 or not has_settings:
         return None
     strides, paddings, dilations = (each * (len(source) - 2) for each in settings)
     transposed, groups = inputs.value(6) is True, inputs.value(8) or 1
@@ -161,11 +143,8 @@ def _convolution(inputs: Inputs) -> Count | None:
 def convolution_to(output: Shape, inputs: Inputs, *, transposed: bool) -> Count:
     source, weight = inputs.shape(0), inputs.shape(1)
     elements = sum(map(math.prod, (source, weight, output)))
-    return Count(
-        _convolution_flops(source, weight, output, transposed=transposed),
-        elements * inputs.element_bytes,
-        True,
-    )
+    flops = _convolution_flops(source, weight, output, transposed=transposed)
+    return Count(flops, elements * inputs.element_bytes, True)
 
 
 def _convolution_backward(inputs: Inputs) -> Count | None:
@@ -175,13 +154,12 @@ def _convolution_backward(inputs: Inputs) -> Count | None:
     mask = inputs.value(10)
     gradients = sum(map(bool, mask[:2])) if isinstance(mask, list) else 2
     flops = _convolution_flops(source, weight, output, transposed=inputs.value(7) is True)
-    return Count(
-        gradients * flops, gradients * sum(map(inputs.elements, range(3))) * inputs.element_bytes, True
-    )
+    size_bytes = sum(map(inputs.elements, range(3))) * inputs.element_bytes
+    return Count(gradients * flops, gradients * size_bytes, True)
 
 
 def _attention(match: re.Match[str], inputs: Inputs) -> Count | None:
-    """Its two products, with nothing for softmax. Backward has five. Causal attention counts as half."""
+    """Counts two products in forward and five in backward, but no softmax. Causal attention is halved."""
     is_backward = bool(match[3])
     query, key, value = (inputs.shape(is_backward + position) for position in range(3))
     if not len(query) == len(key) == len(value) == 4:
@@ -203,9 +181,9 @@ def _lstm_layer(passes: int, inputs: Inputs) -> Count | None:
 
 def _embedding(inputs: Inputs) -> Count | None:
     table = inputs.shape(0)
-    return (
-        Count(0, inputs.elements(1) * (8 + 2 * table[1] * inputs.element_bytes)) if len(table) == 2 else None
-    )
+    if len(table) != 2:
+        return None
+    return Count(0, inputs.elements(1) * (8 + 2 * table[1] * inputs.element_bytes))
 
 
 def _embedding_backward(inputs: Inputs) -> Count | None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from envprof.analysis.rows import ALL_PHASES, Floats
 from envprof.analysis.trace import frames
-from envprof.analysis.trace.arrays import named, take
+from envprof.analysis.trace.arrays import take
 from envprof.analysis.trace.launches import WAIT
 from envprof.analysis.trace.nesting import nest
 from envprof.analysis.trace.view import Scopes
@@ -26,10 +26,9 @@ from envprof.store.traced import TracedWindow
 from envprof.tracefile.model import MISSING, Ints, Kind, Mask
 
 _EVENT_NS, _OPERATOR_NS = 300, 2000
-_MAX_FACTOR = 3  # on those two. More than that is the machine's noise, which falls on all lines alike.
+_MAX_FACTOR = 3  # on those two costs. Any more is the machine's noise, which falls on all lines alike.
 _MIN_KEPT = 0.1
 _MIN_SEEN, _LONG_LOOP_EVENTS = 0.4, 2000
-_BACKWARD = ALL_PHASES.index("backward")
 
 _Cell = tuple[Frame, str, str | None]  # a line, a phase and a module's class
 
@@ -60,13 +59,9 @@ class LineCosts:
             if self.is_whole or seen_ns >= _MIN_SEEN * then_ns[phase] or events >= _LONG_LOOP_EVENTS:
                 scales[number] = usual_ns[phase] / max(seen_ns, 1)
             self._cells_ns |= {cell: time_ns * scales[number] for cell, time_ns in kept_ns.items()}
-        duration_ns, added_ns = (
-            calls.duration_ns,
-            factors[self.phase_of_node] * _OPERATOR_NS * self._operators,
-        )
-        self.host_ns: Floats = (
-            np.maximum(duration_ns - added_ns, _MIN_KEPT * duration_ns) * scales[self.phase_of_node]
-        )
+        added_ns = factors[self.phase_of_node] * _OPERATOR_NS * self._operators
+        untraced_ns = np.maximum(calls.duration_ns - added_ns, _MIN_KEPT * calls.duration_ns)
+        self.host_ns: Floats = untraced_ns * scales[self.phase_of_node]
         self._fit_operators(usual_ns)
         self._add_cells()
         self._move_backward()
@@ -85,21 +80,18 @@ class LineCosts:
             names = take(phases.name, phases.around(nodes.thread, nodes.start_ns, nodes.start_ns + 1))
             for number, phase in enumerate(ALL_PHASES):
                 found[names == (trace.names.index(phase) if phase in trace.names else -2)] = number
-        found[self._view.autograd.node != MISSING] = (
-            _BACKWARD  # on a device, autograd has a thread of its own
-        )
+        # On a device, autograd has a thread of its own.
+        found[self._calls.in_backward] = ALL_PHASES.index("backward")
         return found
 
     def _outermost(self) -> Mask:
         """Operators outside backward, and autograd's nodes."""
-        under = self._view.autograd.node
-        return np.asarray(
-            ((self._calls.is_top & (under == MISSING)) | (under == np.arange(len(under))))
-            & (self._calls.step_of_node < self.steps)
-        )
+        calls, under = self._calls, self._view.autograd.node
+        is_outer = (calls.is_top & ~calls.in_backward) | (under == np.arange(len(under)))
+        return np.asarray(is_outer & (calls.step_of_node < self.steps))
 
     def _cells(self, window: TracedWindow, steps: list[traced.TracedStep]) -> dict[_Cell, tuple[int, int]]:
-        """Time and events. Of two steps the quicker counts, which leaves out what runs now and then."""
+        """Each cell's time and events in the quicker step, which leaves out what runs only now and then."""
         each = [{(window.chains[c.line][-1], c.phase, c.module): c for c in step.lines} for step in steps]
         found = {}
         for cell in set(each[0]).intersection(*each):
@@ -110,12 +102,10 @@ class LineCosts:
 
     def _running_lines(self) -> Ints:
         lines, nodes = self._view.lines, self._view.nodes
+        if lines is None:
+            return np.full(len(self._outer), MISSING)
         at_ns = nodes.start_ns[self._outer]
-        return (
-            lines.around(nodes.thread[self._outer], at_ns, at_ns + 1)
-            if lines
-            else np.full(len(at_ns), MISSING)
-        )
+        return lines.around(nodes.thread[self._outer], at_ns, at_ns + 1)
 
     def _by_line(self, values: Floats, scopes: Ints) -> dict[tuple[Frame, str], float]:
         """Sums values of the outermost nodes by line and phase, for one step."""
@@ -133,6 +123,7 @@ class LineCosts:
         operators: Mapping[tuple[Frame, str], float],
         then_ns: float,
     ) -> tuple[float, dict[_Cell, float]]:
+        """Returns by what factor tracing cost more than usual, and the cells' times without that cost."""
         on_line_ns: dict[Frame, float] = defaultdict(float)
         for cell, (time_ns, _) in cells.items():
             on_line_ns[cell[0]] += time_ns
@@ -142,11 +133,9 @@ class LineCosts:
             for cell, (time_ns, events) in cells.items()
         }
         excess_ns = sum(on_line_ns.values()) - then_ns
-        factor = (
-            min(max(excess_ns / max(sum(added_ns.values()), 1), 0), _MAX_FACTOR)
-            if self.is_whole and then_ns
-            else 1
-        )
+        factor = 1.0
+        if self.is_whole and then_ns:
+            factor = min(max(excess_ns / max(sum(added_ns.values()), 1), 0), _MAX_FACTOR)
         return factor, {
             cell: max(time_ns - factor * added_ns[cell], _MIN_KEPT * time_ns)
             for cell, (time_ns, _) in cells.items()
@@ -201,7 +190,7 @@ class LineCosts:
             cost.by_phase_ns["backward"] = cost.by_phase_ns.get("backward", 0) + cost.backward_ns
 
     def _class_of(self, node: int) -> str | None:
-        """As `ModuleStack` decides it in the job."""
+        """The module class that a node counts for, chosen as `ModuleStack` chooses it in the job."""
         modules, scope = self._view.modules, int(self._calls.module_of_node[node])
         innermost = None
         while modules and scope != MISSING:
@@ -214,15 +203,12 @@ class LineCosts:
     def _add_device(self) -> None:
         """Adds the kernels, and takes off the host's waits for them. A module then counts by its kernels."""
         view = self._view
-        waits_ns = view.tree.sums_beneath(
-            np.where(named(view.trace, view.tree.rows, WAIT.search), view.self_ns, 0)
-        )
+        is_wait = self._calls.has_name(WAIT.search)
+        waits_ns = view.tree.sums_beneath(np.where(is_wait, view.self_ns, 0))
         for cost in self.lines.values():
             cost.by_module_ns = {}
-        for node in np.flatnonzero(
-            ((view.device_ns > 0) | (waits_ns > 0) & (view.tree.parent == MISSING))
-            & (self._calls.step_of_node < self.steps)
-        ).tolist():
+        uses_device = (view.device_ns > 0) | ((waits_ns > 0) & (view.tree.parent == MISSING))
+        for node in np.flatnonzero(uses_device & (self._calls.step_of_node < self.steps)).tolist():
             if (chain := self._calls.chain_of(node)) and (found := self.lines.get(chain[-1])):
                 time_ns = int(view.device_ns[node]) / self.steps
                 found.device_ns += time_ns

@@ -20,7 +20,7 @@ from envprof.store.traced import Settings, TracedWindow
 from envprof.tracefile.model import MISSING, Ints, Mask
 
 _MAX_SAVED = 0.97
-_MAX_PYTHON_PART = 0.6  # beside a line's operators. Any more is Python's own work.
+_MAX_PYTHON_PART = 0.6  # calling operators adds at most this part to their time; the rest is Python's own
 
 
 @dataclass
@@ -43,9 +43,9 @@ class LineCost:
     @property
     def phase(self) -> str:
         """Where it runs, whatever its backward pass costs."""
-        own_ns = {
-            phase: ns - self.backward_ns * (phase == "backward") for phase, ns in self.by_phase_ns.items()
-        }
+        own_ns = dict(self.by_phase_ns)
+        if "backward" in own_ns:
+            own_ns["backward"] -= self.backward_ns
         return max(own_ns, key=own_ns.__getitem__, default="other")
 
 
@@ -96,13 +96,14 @@ class Work:
 
     @cached_property
     def device_ns(self) -> float:
-        """Of all kernels and copies."""
-        view = self.calls.view
-        return (
-            float(view.trace.duration_ns(view.work.rows[self.replay.work]).sum()) / self.steps
-            if self.replay
-            else 0
-        )
+        """The time of all kernels and copies."""
+        return self.kernels_ns(1) if self.replay else 0
+
+    def kernels_ns(self, parts: Floats | Mask | int) -> float:
+        """The time of the kernels and copies, each multiplied by its entry in `parts`."""
+        replay, view = self.replay, self.calls.view
+        assert replay
+        return float((view.trace.duration_ns(view.work.rows) * parts)[replay.work].sum()) / self.steps
 
     @cached_property
     def _node_ns(self) -> Floats:
@@ -118,7 +119,7 @@ class Work:
         return float(self._node_ns[self._outermost(calls)].sum())
 
     def call_ns(self, call: Call) -> float:
-        """Of this one call, and not spread over the steps."""
+        """What this one call costs, not divided by the number of steps."""
         return float(self._node_ns[call.node]) * self.steps
 
     def with_backward(self, calls: Sequence[Call]) -> list[Call]:
@@ -144,17 +145,15 @@ class Work:
         if not self.replay:
             saved_ns = sum(self._with_python_ns(change.calls) * change.part for change in changes)
             return self.host_gain(self._with_python_ns(blamed), saved_ns)
-        view = self.calls.view
-        kept, cuts = np.ones(len(view.work.rows)), []
+        owner = self.calls.view.work.owner
+        kept, cuts = np.ones(len(owner)), []
         for change in changes:
-            kept[self.calls.covers(change.calls)[view.work.owner] & (view.work.owner != MISSING)] = (
-                1 - change.part
-            )
+            kept[self.calls.covers(change.calls)[owner] & (owner != MISSING)] = 1 - change.part
             cuts += self.host_cuts(change.calls, change.host_part)
         return self.device_gain(kept, cuts, self.cost_ns(blamed))
 
     def _with_python_ns(self, calls: Iterable[Call]) -> float:
-        """With their part of each line's time outside operators, which goes to calling and to freeing."""
+        """The calls' cost, plus their part of the Python time that goes to calling and to freeing."""
         total_ns = 0.0
         for call in self.calls.listed(self._outermost(calls)):
             cost = self.lines.get(line) if (line := call.line) else None
@@ -164,17 +163,12 @@ class Work:
 
     def device_gain(self, kept: Floats, cuts: Sequence[HostCut], blamed_ns: float) -> Gain:
         """`kept` is the part that remains of each kernel and copy. The share is of their time."""
-        replay, view = self.replay, self.calls.view
+        replay = self.replay
         assert replay
-        saved_ns = (
-            float((view.trace.duration_ns(view.work.rows) * (1 - kept))[replay.work].sum()) / self.steps
-        )
-        is_worth_replaying = cuts or saved_ns > 0.02 * self.device_ns
-        speedup = (
-            self._in_loop(replay.speedup(kept, cuts) if is_worth_replaying else 1)
-            if replay.is_faithful
-            else None
-        )
+        saved_ns, speedup = self.kernels_ns(1 - kept), None
+        if replay.is_faithful:
+            is_worth_replaying = cuts or saved_ns > 0.02 * self.device_ns
+            speedup = self._in_loop(replay.speedup(kept, cuts) if is_worth_replaying else 1)
         whole_ns = max(self.device_ns, 1)
         by_replay_ns = self.step_ns * (1 - 1 / speedup) if speedup else 0
         return Gain(
@@ -188,28 +182,21 @@ class Work:
     def host_gain(self, blamed_ns: float, saved_ns: float) -> Gain:
         """For time on the host, of which a job on a device loses only as much as the device idles."""
         most_ns = max(self.step_ns - self.device_ns, 0) if self.on_device else self.step_ns
-        return gain_of(
-            min(blamed_ns, most_ns), min(saved_ns, most_ns), self.step_ns / self.loop_share, self.run_steps
-        )
+        return self.step_gain(min(blamed_ns, most_ns), min(saved_ns, most_ns))
+
+    def step_gain(self, blamed_ns: float, saved_ns: float) -> Gain:
+        """For time that comes straight off the step."""
+        return gain_of(blamed_ns, saved_ns, self.step_ns / self.loop_share, self.run_steps)
 
     def host_cuts(self, calls: Iterable[Call], part: float) -> list[HostCut]:
         nodes, chosen = self.calls.view.nodes, self._outermost(calls if part else ())
-        return [
-            HostCut(start_ns, end_ns, part)
-            for start_ns, end_ns in zip(
-                nodes.start_ns[chosen].tolist(), nodes.end_ns[chosen].tolist(), strict=True
-            )
-        ]
+        spans = zip(nodes.start_ns[chosen].tolist(), nodes.end_ns[chosen].tolist(), strict=True)
+        return [HostCut(start_ns, end_ns, part) for start_ns, end_ns in spans]
 
     def kernel_gain(self, test: Callable[[str], object], part: float) -> Gain:
         """For the kernels with such names, whether or not the trace ties them to operators."""
-        view, replay = self.calls.view, self.replay
-        assert replay
-        is_blamed = named(view.trace, view.work.rows, test)
-        blamed_ns = (
-            float((view.trace.duration_ns(view.work.rows) * is_blamed)[replay.work].sum()) / self.steps
-        )
-        return self.device_gain(1 - part * is_blamed.astype(np.float64), (), blamed_ns)
+        is_blamed = named(self.calls.view.trace, self.calls.view.work.rows, test)
+        return self.device_gain(np.where(is_blamed, 1.0 - part, 1.0), (), self.kernels_ns(is_blamed))
 
     def host_calls_gain(self, calls: Sequence[Call], part: float) -> Gain:
         """For calls that cost a job on a device only the host's time."""
@@ -231,17 +218,23 @@ class Work:
         calls = [call for call in self.calls.matching(formulas.is_matrix) if call.count]
         return self.calls.listed(self._outermost(calls))
 
+    def matrix_calls_in(self, calls: Iterable[Call]) -> list[Call]:
+        covered = self.calls.covers(calls)
+        return [call for call in self.matrix_calls if covered[call.node]]
+
     @cached_property
     def optimizer_calls(self) -> list[Call]:
         calls, is_update = self.calls, self.in_optimizer
-        ranges = calls.covers(calls.matching(lambda name: name.startswith("Optimizer.step#")))
         if is_update is None:
-            is_update = ranges & (calls.view.autograd.node == MISSING)
-        elif (
-            self.settings.trainer == "lightning"
-        ):  # its closure runs the user's step inside the optimizer's phase
-            is_update = is_update & _after_last(calls.view.autograd.node != MISSING, calls)
+            ranges = calls.matching(lambda name: name.startswith("Optimizer.step#"))
+            is_update = calls.covers(ranges) & ~calls.in_backward
+        elif self.settings.trainer == "lightning":  # its closure runs the user's step inside that phase
+            is_update = is_update & _after_backward(calls)
         return calls.listed(np.flatnonzero(is_update & calls.is_top & calls.is_seen))
+
+    @cached_property
+    def optimizer_nodes(self) -> set[int]:
+        return {call.node for call in self.optimizer_calls}
 
     @cached_property
     def recomputed_calls(self) -> list[Call]:
@@ -254,8 +247,7 @@ class Work:
             is_called |= (found.scope != MISSING) & (
                 each.start_ns[found.scope] >= view.nodes.start_ns[view.autograd.node]
             )
-        in_node = view.autograd.node != MISSING
-        return self.calls.listed(np.flatnonzero(is_called & in_node & self.calls.is_top))
+        return self.calls.listed(np.flatnonzero(is_called & self.calls.in_backward & self.calls.is_top))
 
     def least_flops_ns(self, call: Call, efficiency: float) -> float | None:
         peak = self.roof.peak(call.inputs.dtype) if self.roof else None
@@ -269,19 +261,18 @@ class Work:
         return 1e9 * max(found.flops / peak, found.size_bytes / (roof.bytes_per_s or np.inf)) / efficiency
 
 
-def _after_last(is_marked: Mask, calls: Calls) -> Mask:
-    """Which nodes begin after the last marked one of their step."""
+def _after_backward(calls: Calls) -> Mask:
+    """Which nodes begin after the last node of their step's backward pass."""
     start_ns, steps = calls.view.nodes.start_ns, calls.step_of_node
     last_ns = np.zeros(int(steps.max()) + 1, np.int64)
-    np.maximum.at(last_ns, steps[is_marked], start_ns[is_marked])
+    np.maximum.at(last_ns, steps[calls.in_backward], start_ns[calls.in_backward])
     return np.asarray(start_ns > last_ns[steps])
 
 
 def gain_of(blamed_ns: float, saved_ns: float, whole_ns: float, times: float = 1) -> Gain:
     saved = min(max(saved_ns, 0) / max(whole_ns, 1), _MAX_SAVED)
-    return Gain(
-        min(max(blamed_ns / max(whole_ns, 1), saved), 1), round(1 / (1 - saved), 3), saved_ns * times, saved
-    )
+    share = min(max(blamed_ns / max(whole_ns, 1), saved), 1)
+    return Gain(share, round(1 / (1 - saved), 3), saved_ns * times, saved)
 
 
 def of_foreign_trace(calls: Calls, roof: Roof | None) -> Work | None:

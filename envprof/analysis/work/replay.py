@@ -22,7 +22,7 @@ from envprof.tracefile.model import MISSING, Ints, Kind, Mask
 
 MAX_ERROR = 0.05
 _KINDS = ("copies", "compute", "communication")
-_SOON_NS = 30_000  # after one event ends, for another to have been waiting for it
+_SOON_NS = 30_000  # an event that follows another within this time was waiting for it
 _BLOCKED_NS = 200_000  # a launch that takes this long waits for room in the queue
 
 
@@ -49,11 +49,7 @@ class Replay:
 
     def __init__(self, view: TraceView, until_ns: int) -> None:
         trace = view.trace
-        launched_ns = np.where(
-            view.work.launch == MISSING,
-            trace.start_ns[view.work.rows],
-            take(trace.start_ns, view.work.launch),
-        )
+        launched_ns = trace.start_ns[np.where(view.work.launch == MISSING, view.work.rows, view.work.launch)]
         work = np.flatnonzero(launched_ns < until_ns)
         self.work = work[np.argsort(trace.start_ns[view.work.rows[work]], kind="stable")]
         rows = view.work.rows[self.work]
@@ -63,9 +59,8 @@ class Replay:
         self._kinds = [_KINDS[kind] for kind in kinds.tolist()]
         runtime = trace.rows(Kind.RUNTIME)
         is_wait = named(trace, runtime, WAIT.search)
-        calls = runtime[
-            (is_wait | np.isin(runtime, view.work.launch[self.work])) & (trace.start_ns[runtime] < until_ns)
-        ]
+        is_launch = np.isin(runtime, view.work.launch[self.work])
+        calls = runtime[(is_wait | is_launch) & (trace.start_ns[runtime] < until_ns)]
         calls = calls[np.argsort(trace.start_ns[calls], kind="stable")]
         self._call_start_ns, self._call_end_ns = trace.start_ns[calls], trace.end_ns[calls]
         self._launch = find(view.work.launch[self.work], calls)
@@ -74,9 +69,8 @@ class Replay:
         host = view.nodes
         times_ns = np.r_[self._start_ns, self._end_ns, self._call_start_ns, self._call_end_ns]
         self._first_ns = int(np.r_[times_ns, host.start_ns].min())
-        self._host_end_ns = int(
-            np.r_[self._call_end_ns, self._first_ns, np.minimum(host.end_ns, until_ns)].max()
-        )
+        host_ends_ns = np.r_[self._call_end_ns, self._first_ns, np.minimum(host.end_ns, until_ns)]
+        self._host_end_ns = int(host_ends_ns.max())
         self.measured_ns = max(int(times_ns.max()), self._host_end_ns) - self._first_ns
         self.host_scale = 1.0
         self._unchanged = self._run(np.ones(len(rows)), ())
@@ -91,28 +85,23 @@ class Replay:
         free_ns, called_ns = take(self._end_ns, self._before), take(self._call_start_ns, self._launch)
         is_queued = (self._before != MISSING) & (called_ns < free_ns - _SOON_NS)
         self._gap_ns = _typical((self._start_ns - free_ns)[is_queued])
-        self._latency_ns = _typical(
-            (self._start_ns - called_ns)[(self._launch != MISSING) & (called_ns >= free_ns)]
-        )
+        was_free = (self._launch != MISSING) & (called_ns >= free_ns)
+        self._latency_ns = _typical((self._start_ns - called_ns)[was_free])
         ready_ns = np.maximum(free_ns + self._gap_ns, called_ns + self._latency_ns)
         latest = self._ended_before(self._start_ns)
-        waited = (take(self._end_ns, latest) > ready_ns) & (
-            self._start_ns - take(self._end_ns, latest) < _SOON_NS
-        )
+        ended_ns = take(self._end_ns, latest)
+        waited = (ended_ns > ready_ns) & (self._start_ns - ended_ns < _SOON_NS)
         self._awaited = np.where(waited & (latest < np.arange(len(order))), latest, MISSING)
         # Work whose launch is not in the trace, and that followed nothing, starts when it did.
-        is_fixed = (
-            (self._launch == MISSING) & (self._start_ns > free_ns + _SOON_NS) & (self._awaited == MISSING)
-        )
-        self._fixed_ns = np.where(is_fixed, self._start_ns, MISSING)
+        followed_nothing = (self._start_ns > free_ns + _SOON_NS) & (self._awaited == MISSING)
+        self._fixed_ns = np.where((self._launch == MISSING) & followed_nothing, self._start_ns, MISSING)
 
     def _link_waits(self, is_wait: Mask) -> None:
         """A wait is for the work that ended last before it returned."""
         latest = self._ended_before(self._call_end_ns)
         ended_ns = take(self._end_ns, latest)
-        is_blocked = (self._call_end_ns - self._call_start_ns > _BLOCKED_NS) & (
-            self._call_end_ns - ended_ns < _SOON_NS
-        )
+        is_long = self._call_end_ns - self._call_start_ns > _BLOCKED_NS
+        is_blocked = is_long & (self._call_end_ns - ended_ns < _SOON_NS)
         self._waits_for = np.where(is_wait | is_blocked, latest, MISSING)
         was_waiting = (self._waits_for != MISSING) & (ended_ns > self._call_start_ns)
         self._own_ns = self._call_end_ns - np.where(was_waiting, ended_ns, self._call_start_ns)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from envprof import units
 from envprof.store.roof import CpuRoof, DeviceModel
 
 
@@ -56,20 +57,18 @@ _KNOWN = (
 
 
 def of_device(model: DeviceModel | None) -> Roof | None:
-    for known in _KNOWN if model else ():
-        assert model
+    if model is None:
+        return None
+    for known in _KNOWN:
         is_alike = (model.major, model.minor) == known.capability and model.units == known.units
-        if (
-            is_alike
-            and re.search(known.pattern, model.name, re.IGNORECASE)
-            and model.memory_bytes >= known.least_memory_bytes
-        ):
+        has_name = re.search(known.pattern, model.name, re.IGNORECASE)
+        if is_alike and has_name and model.memory_bytes >= known.least_memory_bytes:
             single, tf32, half, eighth = known.tera_flops
             rates = {
                 "float32": single,
                 "tf32": tf32,
                 "float16": half,
-                "bfloat16": half * known.has_bfloat16,
+                "bfloat16": half if known.has_bfloat16 else None,
                 "float8": eighth,
             }
             flops = {name: rate * 1e12 for name, rate in rates.items() if rate}
@@ -83,15 +82,11 @@ def of_cpu(measured: CpuRoof | None, threads: int) -> Roof | None:
         return None
     peak = measured.flops_per_s * threads
     rates = {"any": peak, "float64": peak / 2}
-    return Roof(f"measured: {threads} thread{'s' * (threads > 1)}", rates, measured.bytes_per_s * threads)
+    return Roof(f"measured: {units.counted(threads, 'thread')}", rates, measured.bytes_per_s * threads)
 
 
 def overridden(roof: Roof | None, peak_flops: object) -> Roof | None:
     if not isinstance(peak_flops, int | float) or peak_flops <= 0:
         return roof
-    return Roof(
-        "peak_flops",
-        {"any": float(peak_flops)},
-        roof.bytes_per_s if roof else None,
-        roof.units if roof else None,
-    )
+    given = Roof("peak_flops", {"any": float(peak_flops)}, None)
+    return given._replace(bytes_per_s=roof.bytes_per_s, units=roof.units) if roof else given
