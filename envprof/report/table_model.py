@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from operator import attrgetter
 from typing import Literal
 
@@ -17,23 +18,29 @@ Unit = Literal["text", "id", "count", "us", "bytes", "share", "flops"]
 
 @dataclass(frozen=True)
 class Column:
+    """The constructors below are cached, because every process of a large run asks for the same columns."""
+
     key: str  # its name in summary.json, in CSV and for --sort
     title: str
     unit: Unit
 
     @classmethod
+    @cache
     def text(cls, key: str, title: str | None = None) -> Column:
         return cls(key, title or key.replace("_", " "), "text")
 
     @classmethod
+    @cache
     def count(cls, key: str, title: str | None = None) -> Column:
         return cls(key, title or key.replace("_", " "), "count")
 
     @classmethod
+    @cache
     def time(cls, key: str, title: str | None = None) -> Column:
         return cls(f"{key}_us", title or key.replace("_", " "), "us")
 
     @classmethod
+    @cache
     def size(cls, key: str, title: str | None = None) -> Column:
         return cls(f"{key}_bytes", title or key.replace("_", " "), "bytes")
 
