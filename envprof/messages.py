@@ -16,8 +16,11 @@ class Message:
     id: str
     text: str
 
+    def with_id(self) -> str:
+        return f"{self.text} [{self.id}]"
+
     def line(self) -> str:
-        return f"envprof: {printable(self.text)} [{self.id}]\n"
+        return f"envprof: {printable(self.with_id())}\n"
 
 
 class InputError(ValueError):
@@ -29,6 +32,10 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def cause(error: BaseException, most_chars: int = 100) -> str:
+    return f"{type(error).__name__}: {str(error)[:most_chars]}"
 
 
 def internal_error(error: BaseException) -> Message:
@@ -46,8 +53,7 @@ def internal_error(error: BaseException) -> Message:
     place = f" at {os.path.basename(frame.tb_frame.f_code.co_filename)}:{frame.tb_lineno}" if frame else ""
     return Message(
         "internal-error",
-        f"internal error{place} ({type(error).__name__}: {str(error)[:200]}). "
-        "Profiling is off for the rest of the job.",
+        f"internal error{place} ({cause(error, 200)}). Profiling is off for the rest of the job.",
     )
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from envprof.messages import InputError, Message
+from envprof.messages import InputError, Message, cause
 from envprof.store import records, steps
 from envprof.store.folder import Log, ProcessFolder
 
@@ -76,6 +76,7 @@ def contained(folder: ProcessFolder, part: str, notes: list[Message]) -> Iterato
     try:
         yield
     except (ArithmeticError, LookupError, ValueError) as error:
-        cause = f"{type(error).__name__}: {str(error)[:100]}"
-        text = f"{part} of {folder.relative_path} are missing ({cause}). One of its files may be damaged."
+        text = (
+            f"{part} of {folder.relative_path} are missing ({cause(error)}). One of its files may be damaged."
+        )
         notes.append(Message("analysis-failed", text))

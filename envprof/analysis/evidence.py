@@ -105,8 +105,7 @@ class Evidence:
     @functools.cached_property
     def processes(self) -> list[Process]:
         """The processes of the latest attempt."""
-        attempt = max(process.attempt or 0 for process in self.run.processes)
-        return [process for process in self.run.processes if (process.attempt or 0) == attempt]
+        return self.run.last_attempt()
 
     @functools.cached_property
     def ranks(self) -> dict[int, Process]:

@@ -6,9 +6,11 @@ import msgspec
 
 from envprof.analysis.evidence import Evidence
 from envprof.analysis.stacks import location
+from envprof.analysis.trace.narrowing import first_events
+from envprof.analysis.trace.numbers import view_of
 from envprof.analysis.trace.view import TraceView
 from envprof.analysis.work import efficiency, roofs
-from envprof.analysis.work.calls import Calls
+from envprof.analysis.work.calls import MAX_NODES, Calls
 from envprof.analysis.work.model import of_foreign_trace
 from envprof.store import traced
 from envprof.store.roof import DeviceModel
@@ -52,17 +54,30 @@ def add(evidence: Evidence) -> None:
 
 def add_for_trace(evidence: Evidence, view: TraceView) -> None:
     """For a trace that envprof did not record. The CPU that it ran on is unknown, and so has no roof."""
-    process, calls = evidence.process, Calls(view)
-    work = of_foreign_trace(calls, roofs.of_device(_device_model(view, process)))
+    process = evidence.process
+    work = of_foreign_trace(Calls(_beginning(view)), roofs.of_device(_device_model(view, process)))
     evidence.set_work(work)
     if work is None:
         return
-    steps, rows = process.steps, view.work.rows if work.on_device else view.tree.rows
-    # The device may still be working when the last step has ended on the host.
-    span_ns = float(view.trace.end_ns[rows].max() - view.trace.start_ns[rows].min())
-    whole_ns = max(span_ns, 1000 * (steps.mean_us or 0) * steps.count)
-    process.efficiency = efficiency.of(work, steps.count, whole_ns / (steps.count or 1))
     process.critical_path = work.replay.critical_path() if work.replay else None
+    if view.trace.inputs:
+        whole = work if work.calls.view is view else of_foreign_trace(Calls(view), work.roof)
+        assert whole
+        steps, rows = process.steps, view.work.rows if whole.on_device else view.tree.rows
+        # The device may still be working when the last step has ended on the host.
+        span_ns = float(view.trace.end_ns[rows].max() - view.trace.start_ns[rows].min())
+        whole_ns = max(span_ns, 1000 * (steps.mean_us or 0) * steps.count)
+        process.efficiency = efficiency.of(whole, steps.count, whole_ns / (steps.count or 1))
+
+
+def _beginning(view: TraceView) -> TraceView:
+    """Rules see only `MAX_NODES` calls, so the columns that they ask for need not cover a long trace.
+
+    Twice as many are kept, so that the last of those calls still have what follows them.
+    """
+    if len(view.tree.rows) <= 3 * MAX_NODES:
+        return view
+    return view_of(first_events(view.trace, view.tree.rows, 2 * MAX_NODES))
 
 
 def _device_model(view: TraceView, process: Process) -> DeviceModel | None:

@@ -36,8 +36,7 @@ def check(summary: Summary, args: argparse.Namespace) -> int:
     """Returns the exit status. A budget that cannot be checked is bad input, never a pass."""
     if {args.fail_on, args.max_step_time, args.max_memory, args.max_device_memory} == {None}:
         return 0
-    last = max((process.attempt or 0 for process in summary.processes), default=0)
-    processes = [process for process in summary.processes if (process.attempt or 0) == last]
+    processes = summary.last_attempt()
     if not any(process.steps.count or process.operators or process.devices for process in processes):
         raise InputError("the run holds no steps and no operators, so no budget can be checked")
     broken = [*_findings(summary, args.fail_on), *_limits(processes, args)]

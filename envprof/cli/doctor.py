@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _problem(subject: str, message: Message) -> Check:
-    return Check("problem", subject, f"{message.text} [{message.id}]")
+    return Check("problem", subject, message.with_id())
 
 
 def _checks() -> Iterator[Check]:

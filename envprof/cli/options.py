@@ -47,5 +47,5 @@ def _text(resolved: Resolved) -> str:
     for key, value in values.items():
         mark = " " if value == default(key) else "*"
         lines.append(f"{mark} {key:<{width}}  {json.dumps(value, ensure_ascii=False)}")
-    lines += [f"! {message.text} [{message.id}]" for message in resolved.messages]
+    lines += [f"! {message.with_id()}" for message in resolved.messages]
     return "\n".join(map(printable, lines))

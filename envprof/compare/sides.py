@@ -67,8 +67,7 @@ def _is_summary_file(file: Path) -> bool:
 
 def stepping(summary: Summary) -> list[Process]:
     """The last attempt's processes that do the job's work."""
-    last = max(process.attempt or 0 for process in summary.processes)
-    processes = [process for process in summary.processes if (process.attempt or 0) == last]
+    processes = summary.last_attempt()
     most = max(process.steps.count for process in processes)
     return [process for process in processes if 2 * process.steps.count >= most]
 

@@ -11,7 +11,7 @@ from envprof.analysis.evidence import Evidence
 from envprof.analysis.trace.numbers import TraceNumbers, analyse, each_file
 from envprof.analysis.trace.pace import from_trace
 from envprof.analysis.trace.view import TraceView
-from envprof.messages import InputError, Message, storable
+from envprof.messages import InputError, Message, cause, storable
 from envprof.rules import engine
 from envprof.summary.live import Live
 from envprof.summary.run import Process, Summary, Window
@@ -32,9 +32,8 @@ def summarise_trace(path: Path, progress: Progress | None = None) -> Summary:
         hardware_use.add_for_trace(evidence, views[0])
         charts.add_for_trace(process, views[0])
     except (ArithmeticError, LookupError, ValueError) as error:
-        cause = f"{type(error).__name__}: {str(error)[:100]}"
         process.messages.append(
-            Message("analysis-failed", f"figures of {storable(path.name)} are missing ({cause}).")
+            Message("analysis-failed", f"figures of {storable(path.name)} are missing ({cause(error)}).")
         )
     return Summary(processes=[process], findings=engine.judge_process(evidence))
 

@@ -82,7 +82,7 @@ def _endings(processes: list[Process], when: str) -> list[Message]:
     for status, (message_id, how) in _ENDINGS.items():
         if ended := [process for process in members if process.status == status]:
             numbers = sorted({process.rank or 0 for process in ended})
-            text = f"{when}{'ranks' if len(numbers) > 1 else 'rank'} {units.spans(numbers, most=20)} {how}"
+            text = f"{when}{units.numbered('rank', numbers, most=20)} {how}"
             if status == "failed" and len(numbers) > 1:  # the rest usually fail because of the first
                 first = min(ended, key=lambda p: (p.started_us or 0) + (p.elapsed_us or float("inf")))
                 text += f", rank {first.rank} first by the hosts' clocks"
@@ -94,8 +94,7 @@ def with_tables(summary: Summary) -> list[Process]:
     """The processes that keep their tables: all of a small run, and the notable ones of a large run."""
     if len(summary.processes) <= MAX_WITH_TABLES:
         return summary.processes
-    last = max(process.attempt or 0 for process in summary.processes)
-    latest = [process for process in summary.processes if (process.attempt or 0) == last]
+    latest = summary.last_attempt()
     stepping = [process for process in latest if process.steps.count] or latest
     by_rank = {process.rank: process for process in sorted(latest, key=lambda each: each.steps.count)}
     candidates = itertools.chain(

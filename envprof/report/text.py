@@ -74,7 +74,7 @@ def render_table(table: Table) -> list[str]:
 
 
 def _notes(messages: Iterable[Message]) -> list[str]:
-    return [f"note    {message.text} [{message.id}]" for message in messages]
+    return [f"note    {message.with_id()}" for message in messages]
 
 
 def _process(process: Process, *, with_basis: bool) -> list[str]:

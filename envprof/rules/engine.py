@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from envprof.analysis import memory_course
 from envprof.analysis.evidence import Evidence
-from envprof.messages import Message
+from envprof.messages import Message, cause
 from envprof.rules import peer_waits
 from envprof.rules.registry import RULES, Rule
 from envprof.summary.findings import Checkup, Finding
@@ -54,9 +54,8 @@ def _run(rules: list[Rule], evidence: Evidence, messages: list[Message]) -> list
         try:
             found += list(_apply(rule, evidence))
         except Exception as error:
-            cause = f"{type(error).__name__}: {str(error)[:100]}"
             messages.append(
-                Message("rule-failed", f"the rule {rule.id} failed ({cause}), so it found nothing.")
+                Message("rule-failed", f"the rule {rule.id} failed ({cause(error)}), so it found nothing.")
             )
     return [finding for finding in found if not any(_supersedes(other, finding) for other in found)]
 

@@ -77,7 +77,7 @@ def run(device: str, environ: Mapping[str, str]) -> Iterator[Check]:
         for message in process.messages:
             if message.id not in _EXPECTED_MESSAGES:
                 is_fault = message.id in ("internal-error", "device-clock-off")
-                yield Check("problem" if is_fault else "note", "message", f"{message.text} [{message.id}]")
+                yield Check("problem" if is_fault else "note", "message", message.with_id())
 
 
 def _run_job(folder: str, device: str, environ: Mapping[str, str], how: str) -> _Seen:

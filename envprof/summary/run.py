@@ -119,3 +119,7 @@ class Summary(Struct, kw_only=True):
     findings: list[Finding] = []
     throughput: Throughput | None = None  # summed over the ranks
     processes: list[Process]
+
+    def last_attempt(self) -> list[Process]:
+        last = max((process.attempt or 0 for process in self.processes), default=0)
+        return [process for process in self.processes if (process.attempt or 0) == last]

@@ -81,7 +81,7 @@ def _chosen_step(view: TraceView, wanted: int | None) -> tuple[int | None, _Stre
             end_ns = int(np.partition(start_ns, _MAX_EVENTS)[_MAX_EVENTS])
         return None, _Stretch(int(start_ns.min()), end_ns)
     steps = steps[np.argsort(trace.duration_ns(steps), kind="stable")]
-    numbers = [int(trace.names[name].partition("#")[2]) for name in trace.name[steps].tolist()]
+    numbers = list(map(trace.step_number, steps.tolist()))
     position = numbers.index(wanted) if wanted is not None and wanted in numbers else len(steps) // 2
     row = steps[position]
     return numbers[position], _Stretch(int(trace.start_ns[row]), int(trace.end_ns[row]))

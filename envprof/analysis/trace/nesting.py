@@ -54,7 +54,8 @@ def nest(trace: Trace, rows: Ints) -> Tree:
     # The last entry stands for MISSING, which contains everything.
     end_ns = np.append(trace.end_ns[rows], np.iinfo(np.int64).max)
     # An event of no length at another's very end comes after it, not inside it.
-    needed_ns = np.maximum(end_ns[:-1], trace.start_ns[rows] + 1)
+    needed_ns = trace.start_ns[rows] + 1
+    np.maximum(needed_ns, end_ns[:-1], out=needed_ns)
     parent = np.arange(-1, len(rows) - 1, dtype=np.int32)
     parent[1:][np.diff(trace.thread[rows]) != 0] = MISSING
     # If a candidate parent ends too early, so does every event back to its own candidate. So jump there.

@@ -12,13 +12,13 @@ from envprof import units
 from envprof.analysis.trace.arrays import to_us
 from envprof.analysis.trace.devices import DeviceTotals
 from envprof.analysis.trace.launches import LaunchTotals, link
+from envprof.analysis.trace.narrowing import only_these_steps
 from envprof.analysis.trace.nesting import nest
 from envprof.analysis.trace.operators import TABLE_KINDS, OperatorTotals
 from envprof.analysis.trace.option_totals import DetailTotals, Folded
 from envprof.analysis.trace.steps import StepTotals
 from envprof.analysis.trace.view import TraceView
 from envprof.analysis.trace.waits import collective_ns
-from envprof.analysis.trace.whole_steps import only_these_steps
 from envprof.messages import InputError, Message
 from envprof.summary.detail import Detail
 from envprof.summary.run import Steps
@@ -65,7 +65,7 @@ def analyse(
                 raise
             unreadable[path] = error
             continue
-        totals.add(path, view := _view(trace, only_steps))
+        totals.add(path, view := view_of(trace, only_steps))
         on_view(view)
         del trace, view
     return totals.result()
@@ -73,10 +73,10 @@ def analyse(
 
 def views(paths: Sequence[Path], only_steps: Container[int] | None = None) -> list[TraceView]:
     """Reads the files again, for a rule that queries their events."""
-    return [_view(read_trace(path), only_steps) for path in paths]
+    return [view_of(read_trace(path), only_steps) for path in paths]
 
 
-def _view(trace: Trace, only_steps: Container[int] | None) -> TraceView:
+def view_of(trace: Trace, only_steps: Container[int] | None = None) -> TraceView:
     trace = trace if only_steps is None else only_these_steps(trace, only_steps)
     tree = nest(trace, trace.rows(*TABLE_KINDS))
     return TraceView(trace, tree, link(trace, tree))

@@ -103,8 +103,6 @@ class TraceView:
 
         return self._scopes(named(self.trace, self._python, is_users))
 
-    frame_named = staticmethod(frames.place)
-
     @cached_property
     def modules(self) -> Scopes | None:
         return self._scopes(named(self.trace, self._python, frames.is_module))

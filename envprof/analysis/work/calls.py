@@ -14,7 +14,7 @@ from envprof.analysis.trace.view import AUTOGRAD_NODE, Scopes, TraceView
 from envprof.analysis.work import formulas
 from envprof.store.samples import Frame
 from envprof.tracefile.inputs import Inputs, Written
-from envprof.tracefile.model import MISSING, Ints, Kind, Mask
+from envprof.tracefile.model import MISSING, Ints, Mask
 
 MAX_NODES = 60_000  # rules see only the beginning of a longer trace
 _NOTHING = Written(b"", b"", b"", b"")
@@ -241,9 +241,7 @@ class Calls:
 
     @cached_property
     def step_of_node(self) -> Ints:
-        trace = self.view.trace
-        starts_ns = np.sort(trace.start_ns[trace.rows(Kind.STEP)])
-        return np.searchsorted(starts_ns[1:], self.view.nodes.start_ns, "right")
+        return self.view.trace.step_at(self.view.nodes.start_ns)
 
     @cached_property
     def inputs_of_node(self) -> Ints:
@@ -277,7 +275,7 @@ class Calls:
         chain = self._chains[scope]
         for inner in reversed(unknown):
             assert lines
-            frame = self.view.frame_named(self.view.trace.names[lines.name[inner]])
+            frame = frames.place(self.view.trace.names[lines.name[inner]])
             chain = self._chains[inner] = (*chain[-15:], frame) if frame else chain
         return chain
 

@@ -37,7 +37,8 @@ def of(work: Work, steps: float, step_ns: float) -> Efficiency | None:
         return None
     time_ns = view.total_device_ns if work.on_device else work.host_ns
     sums: dict[_Key, Counter[str]] = {}
-    for nodes, count in _counted(work):
+    counted = _counted(work)
+    for nodes, count in counted:
         call = calls.at(int(nodes[0]))
         uses_tf32 = count.is_matrix and any(map(TENSOR_CORE_KERNEL.search, call.kernels))
         key = _Key(call.name, tuple(call.inputs.shapes), call.inputs.dtype, uses_tf32, count.is_matrix)
@@ -49,10 +50,6 @@ def of(work: Work, steps: float, step_ns: float) -> Efficiency | None:
         )
     if not sums:
         return None
-    if work.on_device:
-        whole_ns = float(view.trace.duration_ns(view.work.rows).sum())
-    else:
-        whole_ns = float(time_ns[calls.is_top].sum())
     roof = work.roof if work.on_device else _at_least_what_was_seen(work.roof, sums)
     operators = [_operator(key, each, roof, work.on_device) for key, each in sums.items() if each["ns"]]
     operators.sort(key=lambda each: -(each.time_us if each.wasted_us is None else each.wasted_us))
@@ -67,7 +64,7 @@ def of(work: Work, steps: float, step_ns: float) -> Efficiency | None:
         peak_flops_per_s=peak,
         peak_source=roof.source if roof and peak else None,
         mfu=round(rate / peak, 6) if rate and peak else None,
-        uncounted_share=round(max(1 - sum(each["ns"] for each in sums.values()) / max(whole_ns, 1), 0), 4),
+        uncounted_share=round(_uncounted_share(work, np.concatenate([nodes for nodes, _ in counted])), 4),
         operators=operators[:MAX_OPERATORS],
         peak_bytes_per_s=roof.bytes_per_s if roof else None,
         steps=steps or None,
@@ -87,6 +84,17 @@ def _counted(work: Work) -> list[tuple[Ints, formulas.Count]]:
         if count := calls.at(int(nodes[positions[0]])).count:
             found.append((nodes[positions], count))
     return found
+
+
+def _uncounted_share(work: Work, counted: Ints) -> float:
+    calls, view = work.calls, work.calls.view
+    if work.on_device:
+        whole_ns = float(view.trace.duration_ns(view.work.rows).sum())
+        return max(1 - float(view.total_device_ns[counted].sum()) / max(whole_ns, 1), 0)
+    # Host times are estimates. One call that seems shorter than its parts must not hide the other calls.
+    parts_ns = np.bincount(calls.top_of_node[counted] + 1, work.host_ns[counted], len(work.host_ns) + 1)[1:]
+    uncounted_ns = np.maximum(work.host_ns - parts_ns, 0)[calls.is_top].sum()
+    return float(uncounted_ns / max(work.host_ns[calls.is_top].sum(), 1))
 
 
 def _at_least_what_was_seen(roof: Roof | None, sums: dict[_Key, Counter[str]]) -> Roof | None:

@@ -94,7 +94,7 @@ class LineCosts:
         """Each cell's time and events in the quicker step, which leaves out what runs only now and then."""
         each = [{(window.chains[c.line][-1], c.phase, c.module): c for c in step.lines} for step in steps]
         found = {}
-        for cell in set(each[0]).intersection(*each):
+        for cell in [cell for cell in each[0] if all(cell in clocks for clocks in each)]:
             clock = min((clocks[cell] for clocks in each), key=lambda clock: clock.time_ns)
             found[cell] = clock.time_ns, clock.events
             self.lines[cell[0]].runs += clock.runs

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from envprof.capture.context import ALL_PHASES, Collector, Context, Needs
 from envprof.capture.runtime import interpreter
 from envprof.capture.steps.phases import NAMES
-from envprof.messages import InputError, Message
+from envprof.messages import InputError, Message, cause
 from envprof.originals import threads
 from envprof.store import snapshots
 from envprof.user_profiler import Profiler
@@ -26,7 +26,7 @@ def find_class(name: str) -> type[Profiler]:
     try:
         found: object = functools.reduce(getattr, path.split("."), importlib.import_module(module))
     except (Exception, SystemExit) as error:
-        raise InputError(f"profiler {name} cannot be imported ({_describe(error)})") from error
+        raise InputError(f"profiler {name} cannot be imported ({cause(error, 200)})") from error
     if not (isinstance(found, type) and issubclass(found, Profiler)):
         raise InputError(f"profiler {name} is not a subclass of envprof.Profiler")
     return found
@@ -107,14 +107,10 @@ class UserProfiler(Collector):
         except (Exception, SystemExit) as error:
             if interpreter.raised_by_signal_handler(error):
                 raise
-            self._give_up(f"profiler {self._name} failed in {method} ({_describe(error)})")
+            self._give_up(f"profiler {self._name} failed in {method} ({cause(error, 200)})")
             return None
 
     def _give_up(self, problem: str) -> None:
         self._profiler = None
         text = f"{problem}; it is off. Steps and regions are still timed."
         self._context.note(Message("profiler-failed", text))
-
-
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error)[:200]}"

@@ -12,7 +12,7 @@ def render(found: Comparison, *, rows: int | None = None) -> str:
     titled = [
         *outline.facts(found),
         *(("settle", f"{advice.text} [{advice.id}]") for advice in found.advice),
-        *(("warning", f"{message.text} [{message.id}]") for message in found.messages),
+        *(("warning", message.with_id()) for message in found.messages),
         ("base", f"{found.base.path} ({outline.describe(found.base)})"),
         ("new", f"{found.new.path} ({outline.describe(found.new)})"),
     ]

@@ -4,13 +4,14 @@ import json
 
 import pytest
 
-from envprof.analysis.work import roofs
+from envprof.analysis import hardware_use
+from envprof.analysis.work import calls, roofs
 from envprof.finish import cpu_roof
 from envprof.reader.load import load_summary
 from envprof.store.roof import DeviceModel
 from tests.builds import needs_kineto
 from tests.jobs import TRAINING
-from tests.tracefile.builders import PUBLIC, op, process
+from tests.tracefile.builders import PUBLIC, kernel, launch, op, process, save
 
 
 @pytest.mark.parametrize("name", ["h100-bert-stacks", "compile-triton"])
@@ -24,11 +25,11 @@ def test_flops_bytes_and_times_are_the_published_ones(name):
             for each in found.operators
             if (each.name, each.input_shapes) == (row["op"], row["input_shapes"])
         )
-        calls = row["calls"]
+        count = row["calls"]
         assert (ours.calls, ours.flops, ours.bytes) == (
-            calls,
-            calls * row["flops_per_call"],
-            calls * row["bytes_per_call"],
+            count,
+            count * row["flops_per_call"],
+            count * row["bytes_per_call"],
         )
         assert ours.time_us == pytest.approx(row["device_us_total"], abs=0.01)
         assert (ours.bound in ("compute", "memory", "launch"), 0 < ours.roof_share < 1) == (True, True)
@@ -194,3 +195,22 @@ def test_convolutions_are_counted_also_without_their_strides(jobs, profiler):
         "efficiency"
     ]
     assert found["flops_per_step"] == 2 * 2 * 8 * 8 * (8 * 3 * 9 + 8 * 4 * 4)
+
+
+def test_rules_see_a_long_traces_beginning_and_the_flops_are_of_all_of_it(tmp_path, monkeypatch):
+    inputs = {"Input Dims": [[512, 512], [512, 512]], "Input type": ["double", "double"]}
+    events = []
+    for number in range(1, 401):
+        events += [
+            op("aten::mm", 1000 * number, 20, **inputs),
+            launch(number, 1000 * number + 5),
+            kernel("gemm", 1000 * number + 10, 990, number),
+        ]
+    path = save(tmp_path, events)
+    monkeypatch.setattr(calls, "MAX_NODES", 100)
+    from_whole_columns = load_summary([path])
+    monkeypatch.setattr(hardware_use, "MAX_NODES", 100)
+    summary = load_summary([path])
+    assert summary == from_whole_columns
+    assert "float64" in [finding.id for finding in summary.findings]
+    assert [each.flops for each in summary.processes[0].efficiency.operators] == [400 * 2 * 512**3]
