@@ -28,9 +28,8 @@ class Lineage(msgspec.Struct, kw_only=True):
 
     script: str
     family: str
-    marks: list[
-        str
-    ]  # digests of the launchers' variables; a descendant that only inherits them is not a rank
+    # Digests of the launchers' variables. A descendant that only inherits them is not a rank.
+    marks: list[str]
     attempt: int
     has_attempt: bool
     named: bool

@@ -156,8 +156,8 @@ class Storage:
                 continue
             if not sender.unique and launch.first_ended_s < sender.started_s:
                 return None
-            seat = self._path(f"{place.folder}/seats/{sender.slot}")
-            return place if sender.slot is None or not self._fs.exists(seat) else None
+            slot = self._path(f"{place.folder}/seats/{sender.slot}")
+            return place if sender.slot is None or not self._fs.exists(slot) else None
         return None
 
     def _path(self, relative: str) -> str:
