@@ -75,4 +75,4 @@ class Census(Struct, kw_only=True):
     graph_nodes: int
     graph_is_cut: bool = False  # there are more nodes than were counted
     python_blocks: int
-    holders: list[str] = field(default_factory=list)  # the kinds of container that hold most new tensors
+    holders: list[str] = field(default_factory=list)  # the kinds of container that hold the growth

@@ -10,7 +10,7 @@ JOB = """
 from envprof.capture.collectors import census
 census.Censuses._due_bytes = property(lambda _: 0, lambda *_: None)  # one is always due
 census._MIN_STEPS_BETWEEN = 20
-kept, total = {{}}, 0
+kept, listed, total = {{}}, [], 0
 
 def during(step):
     global total
@@ -24,6 +24,17 @@ train(55, during)
     ("line", "column", "a_step", "holders"),
     [
         ("kept[step] = torch.ones(1000)", "tensor_bytes", 4000, ["dict"]),
+        ("kept[step] = torch.ones(1000); listed.append(torch.ones(1))", "tensor_bytes", 4004, ["dict"]),
+        ("listed.append(torch.ones(1)); kept[step] = torch.ones(1000)", "tensor_bytes", 4004, ["dict"]),
+        ("listed.append(torch.ones(1000)); kept[step] = torch.ones(1)", "tensor_bytes", 4004, ["list"]),
+        (
+            "listed.extend(map(torch.ones, [1] * 20)); kept[step] = torch.ones(1000)",
+            "tensor_bytes",
+            4080,
+            ["dict"],
+        ),
+        ("listed.append(model[0].bias.sum())", "graph_nodes", 1, ["list"]),
+        ("globals().update(zip('abc', model[0].bias)); total = total + a", "graph_nodes", 2, []),
         ("total = total + model[0].bias.sum()", "graph_nodes", 2, []),
     ],
 )

@@ -6,6 +6,7 @@ import collections
 import gc
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from envprof.capture.compat import autograd_graph, objects
 from envprof.capture.context import Collector, WindowContext
@@ -18,6 +19,8 @@ _FIRST_RISE_BYTES = 12_000_000  # each later census needs the growth so far to d
 _MAX_CENSUSES = 10
 _MIN_STEPS_BETWEEN = 3
 _HELD_SAMPLE = 8
+_MIN_HELD = 3
+_MAIN_PART = 0.3  # of the growth, or of the new tensors with graphs
 _PROBED_AFTER = (2, 4)  # censuses
 
 
@@ -62,6 +65,7 @@ class Censuses(Collector):
         new = [tensor for tensor in tensors if id(tensor) not in self._known] if self._taken else []
         self._known = set(map(id, tensors[:100_000]))
         del tensors
+        before_bytes = sum(last.tensor_bytes + last.device_tensor_bytes for last in self._taken[-1:])
         return activity.Census(
             step=step,
             rss_bytes=memory.resident_bytes() or 0,
@@ -71,20 +75,35 @@ class Censuses(Collector):
             graph_nodes=nodes,
             graph_is_cut=nodes >= autograd_graph.MAX_NODES,
             python_blocks=blocks,
-            holders=_holders(tuple(new[:: len(new) // _HELD_SAMPLE + 1]), ours=new),
+            holders=_holders(new, host_bytes + device_bytes - before_bytes),
         )
 
     def snapshot(self) -> list[activity.Census]:
         return self._taken
 
 
-def _holders(sample: tuple[object, ...], ours: object) -> list[str]:
-    """The kinds of the containers that hold several of these tensors."""
-    wanted = set(map(id, sample))
+def _holders(new: list[Any], grown_bytes: int) -> list[str]:
+    """The kinds of the containers that hold much of the growth, or many of the new tensors with graphs."""
+    if len(new) < _MIN_HELD:
+        return []
+    facts = {id(tensor): objects.tensor_facts(tensor) for tensor in new}
+    graphs = sum(has_graph for _, _, has_graph in facts.values())
+    # Looking for referrers takes time for each tensor, so it is done for the largest and a few of each size.
+    new.sort(key=lambda tensor: facts[id(tensor)], reverse=True)
+    sample = (*new[:_HELD_SAMPLE], *new[:: len(new) // _HELD_SAMPLE + 1])
     kinds = set()
-    for holder in gc.get_referrers(*sample) if len(sample) > 2 else ():
-        if holder is not ours and type(holder) in (list, dict, collections.deque, collections.defaultdict):
-            values = list(holder.values() if isinstance(holder, dict) else holder)
-            if 2 * len(wanted.intersection(map(id, values))) > len(wanted):
-                kinds.add("dict" if isinstance(holder, dict) else "list")
+    for holder in gc.get_referrers(*sample):
+        if holder is new or type(holder) not in (list, dict, collections.deque, collections.defaultdict):
+            continue
+        is_dict = isinstance(holder, dict)
+        if is_dict and "__builtins__" in holder:  # a module's variables
+            continue
+        held = [value for value in list(holder.values() if is_dict else holder) if id(value) in facts]
+        held_graphs = sum(facts[id(tensor)][2] for tensor in held)
+        keeps_graphs = held_graphs >= max(_MIN_HELD, _MAIN_PART * graphs)
+        keeps_bytes = (
+            len(held) >= _MIN_HELD and sum(objects.storage_bytes(held)) >= _MAIN_PART * grown_bytes > 0
+        )
+        if keeps_graphs or keeps_bytes:
+            kinds.add("dict" if is_dict else "list")
     return sorted(kinds)

@@ -1,6 +1,7 @@
 """Finding the list that grows."""
 
 import collections
+import linecache
 
 import numpy as np
 import torch
@@ -54,4 +55,5 @@ def test_a_leak_elsewhere_is_not_put_down_to_a_harmless_list(jobs):
         train(150, during)
     """
     (found,) = [f for f in jobs.run(TRAINING, leak).summary["findings"] if f["id"] == "memory-growth"]
-    assert found["location"] is None
+    line = linecache.getline(found["location"]["file"], found["location"]["line"])
+    assert line.strip() == "cache[step] = torch.ones(250_000)"
