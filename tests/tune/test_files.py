@@ -12,7 +12,8 @@ from tests.tune.tuning import wait_until
 
 OLD = {"model.pt": "weights", "log.txt": "line\n", "out/checkpoint-1/state.json": "{}"}
 PRELUDE = """
-import os, pathlib, pickle, shutil, sys
+import bz2, gzip, lzma, os, pathlib, pickle, shutil, sys, tarfile, zipfile
+from os import remove
 from envprof.tune.inside import files
 files.protect(sys.argv[1])
 """
@@ -57,6 +58,9 @@ def protected(tmp_path):
         "shutil.rmtree('out'); os.makedirs('out')",
         "os.rename('out', 'backup'); os.mkdir('out')",
         "os.mkdir('out/checkpoint-2'); open('out/checkpoint-2/state.json', 'w')",
+        "pathlib.Path('log.txt').replace('model.pt'); pathlib.Path('latest').unlink()",
+        "[kind.open('model.pt', 'w').close() for kind in (bz2, gzip, lzma, tarfile)]",
+        "zipfile.ZipFile('model.pt', 'w').close(); remove('log.txt')",
         "open('last.ckpt', 'wb')",
         "assert pickle.loads(pickle.dumps([open, os.stat])) == [open, os.stat]",
         "import numpy, safetensors.numpy as st; st.save_file({'a': numpy.ones(1)}, 'model.pt')",

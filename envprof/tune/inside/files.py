@@ -11,6 +11,7 @@ import contextlib
 import errno
 import io
 import os as job_os
+import pathlib
 import shutil
 import stat
 import sys
@@ -73,6 +74,7 @@ def protect(folder: str) -> None:
         for supported in (job_os.supports_dir_fd, job_os.supports_fd, job_os.supports_follow_symlinks):
             if original in supported:
                 supported.add(stand_in)
+    _replace_bound_names()
     _divert_safetensors()
 
 
@@ -238,6 +240,22 @@ def _identity(path: Any, dir_fd: int | None) -> tuple[int, int]:
 def _copy(source: str, target: str) -> None:
     with open(source, "rb") as reading, open(target, "wb") as writing:
         shutil.copyfileobj(reading, writing)
+
+
+def _replace_bound_names() -> None:
+    """Modules such as `bz2` and `tarfile` take their own name for a function when they are imported."""
+    stand_ins = [*vars(job_os).values(), builtins.open]
+    by_original = {id(found.__wrapped__): found for found in stand_ins if isinstance(found, _StandIn)}
+    holders = [
+        module
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] != "envprof" and name not in sys.builtin_module_names
+    ]
+    # COMPAT: Python 3.10's pathlib keeps its functions in this class.
+    for holder in (*holders, getattr(pathlib, "_NormalAccessor", None)):
+        for name, value in list(getattr(holder, "__dict__", {}).items()):
+            if id(value) in by_original:
+                setattr(holder, name, by_original[id(value)])
 
 
 def _divert_safetensors() -> None:
