@@ -93,3 +93,26 @@ def test_nothing_of_a_trial_outlives_it_even_inside_a_window(both, options):
     result = both(TRAINING, TRIALS, options=options)
     assert "True" not in "".join(result.stdout.splitlines()[:11])
     assert result.process["steps"]["count"] == 12
+
+
+LOOP = """
+import weakref
+def fit(steps, keeps_locals):
+    outputs, seen = [], locals() if keeps_locals else {}
+    for step in range(steps):
+        output = model(torch.ones(4, 8))
+        outputs.append(weakref.ref(output))
+        for _ in range(int(sys.argv[1]) if step == 6 else 0):
+            pass
+        output.sum().backward()
+        optimizer.step()
+    print(seen["steps"] if keeps_locals else [n for n, found in enumerate(outputs) if found() is not None])
+"""
+
+
+@pytest.mark.parametrize("turns", ["0", "400000"], ids=["whole", "cut-short"])
+@pytest.mark.parametrize("keeps_locals", [False, True])
+def test_a_traced_loop_keeps_its_variables_but_not_their_old_values(both, turns, keeps_locals):
+    result = both(TRAINING, LOOP, f"fit(20, {keeps_locals})", args=[turns])
+    assert result.stdout == ("20\n" if keeps_locals else "[19]\n")
+    assert 6 in result.process["traced_steps"]

@@ -106,7 +106,7 @@ class LineTimer(LineTracer):
         self.attach(frame for frame in stack if frame.f_trace is None and self._kind_of(frame) >= _USER)
 
     def stop(self) -> None:
-        if self._phase is not None and self.thread.ident == threads.get_ident():
+        if self.thread.ident == threads.get_ident():
             self._unhook()
         self._phase = None  # on another thread, the hook removes itself at its next event
 
