@@ -117,10 +117,12 @@ def device(process: Process) -> str:
 
 
 def tensors(process: Process) -> str:
-    if process.memory_by_kind and process.memory_by_kind.out_of_memory:
-        return "At the out-of-memory error"
+    memory = process.memory_by_kind
+    missing = ", with no figure for activations" if memory and memory.activations_bytes is None else ""
+    if memory and memory.out_of_memory:
+        return f"At the out-of-memory error{missing}"
     first = f"traced step {process.traced_steps[0]}" if process.traced_steps else "a traced step"
-    return f"At the fullest moment of {first}"
+    return f"At the fullest moment of {first}{missing}"
 
 
 def _memory(process: Process) -> str:

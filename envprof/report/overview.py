@@ -254,7 +254,9 @@ def _memory(process: Process) -> str | None:
         return text
     ranked = sorted(parts_bytes.items(), key=lambda item: -item[1])[:_TOP_LINES]
     kinds = _shares_text((kind, size / tensors_bytes) for kind, size in ranked if size)
-    return f"{text}; tensors {units.size(tensors_bytes)}: {kinds}"
+    is_partial = process.memory_by_kind and process.memory_by_kind.activations_bytes is None
+    missing = " (this torch does not show activations)" if is_partial else ""
+    return f"{text}; tensors {units.size(tensors_bytes)}: {kinds}{missing}"
 
 
 def _critical_path(process: Process) -> str | None:

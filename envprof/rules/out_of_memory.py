@@ -27,11 +27,14 @@ def find(evidence: Evidence) -> list[Finding]:
     ranked = sorted(parts_bytes, key=lambda part: -part[1])
     top = memory.lines[0].location if memory.lines and ranked[0][0] == "activations" else None
     held = ", ".join(f"{kind} {units.size(size)}" for kind, size in ranked)
+    largest = ranked[0][0]
+    if memory.activations_bytes is None:
+        held, largest = f"{held}, and activations, whose size this torch does not show", "activations"
     return [
         wording.finding(
             "out-of-memory",
             f"The job ran out of memory, holding {held}",
-            f"{_ADVICE[ranked[0][0]]}." + (" This line holds the most activations." if top else ""),
+            f"{_ADVICE[largest]}." + (" This line holds the most activations." if top else ""),
             None,
             [Figure(kind, size, "bytes") for kind, size in ranked],
             chain=[Frame(top.file, top.line, top.function)] if top else (),

@@ -44,8 +44,8 @@ def find(evidence: Evidence) -> list[Finding]:
     what = f"{unused[0].kind} runs with gradients, but no backward pass follows"
     change = "with torch.no_grad(): ..."
     remedy, fix = f"Run it under `{change}`", cause.fix("no-grad", change)
-    figure = Figure("saved for backward", saved_bytes, "bytes")
-    found = cause.finding("unused-graph", evidence, what, gain, remedy, fix, unused[0].chain, figure)
+    figures = [Figure("saved for backward", saved_bytes, "bytes")] if saved_bytes else []
+    found = cause.finding("unused-graph", evidence, what, gain, remedy, fix, unused[0].chain, *figures)
     if not (is_kept and course):
         return found
     growth = (

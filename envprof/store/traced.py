@@ -111,13 +111,14 @@ class TensorMemory(Struct, kw_only=True):
     parameters_bytes: int = 0
     gradients_bytes: int = 0
     optimizer_bytes: int = 0
-    activations_bytes: int = 0
+    activations_bytes: int | None = 0  # None if this torch does not show them
     other_bytes: int | None = None
     by_line: list[tuple[Frame, int]] = field(default_factory=list)  # the activations' bytes
 
     @property
     def total_bytes(self) -> int:
-        return self.parameters_bytes + self.gradients_bytes + self.optimizer_bytes + self.activations_bytes
+        state_bytes = self.parameters_bytes + self.gradients_bytes + self.optimizer_bytes
+        return state_bytes + (self.activations_bytes or 0)
 
 
 class TracedWindow(Struct, kw_only=True):

@@ -75,7 +75,7 @@ class MemoryByKind(Struct, kw_only=True):
     parameters_bytes: int
     gradients_bytes: int
     optimizer_bytes: int
-    activations_bytes: int
+    activations_bytes: int | None  # None if this torch does not show them
     other_bytes: int | None
     lines: list[LineBytes] = []  # that hold the most activations
     out_of_memory: bool = False  # the figures are of that moment

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.builds import needs_kineto
 from tests.jobs import TRAINING, calls, message_ids
 
 PRODUCTS = "import torch\nx = torch.ones(64, 64)\nfor _ in range(5):\n    x @ x\n"
@@ -36,6 +37,7 @@ def test_the_run_folder(jobs):
     assert entry == entry | process["options"] | {"run_id": summary["run_id"]}
 
 
+@needs_kineto
 def test_tables_equal_key_averages_on_the_same_recording(jobs):
     script = """
     import json

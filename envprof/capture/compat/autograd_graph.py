@@ -14,6 +14,8 @@ from envprof.capture.compat import names
 MAX_NODES = 50_000
 
 next_sequence: Callable[[], int] = names.find("_C._autograd._get_sequence_nr")
+# COMPAT: older versions, such as 2.6, give a saved tensor only by unpacking it.
+SHOWS_SAVED_TENSORS = names.find("_C._autograd.SavedTensor.data") is not None
 
 
 def root(tensor: object) -> Any:

@@ -220,7 +220,7 @@ class _OpenWindow:
             memory = training.tensor_memory(
                 self._parameters(), [], autograd_graph.nodes(outputs), self._lines.line_of_node
             )
-            call.saved_bytes = memory.activations_bytes
+            call.saved_bytes = memory.activations_bytes or 0
         if not call.builds_graph and not self._optimizers() and self._found.memory is None:
             self._found.memory = training.tensor_memory(self._parameters(), [])
 

@@ -159,7 +159,7 @@ def tensor_memory(
     for node in sorted(nodes, key=autograd_graph.sequence):
         if size_bytes := new_bytes(autograd_graph.saved_tensors(node)):
             by_line[line_of_node(autograd_graph.sequence(node))] += size_bytes
-    found.activations_bytes = by_line.total()
+    found.activations_bytes = by_line.total() if autograd_graph.SHOWS_SAVED_TENSORS else None
     found.by_line = [(line, size) for line, size in by_line.most_common(_MAX_LINES) if line]
     found.other_bytes = None if others is None else new_bytes(others)
     return found

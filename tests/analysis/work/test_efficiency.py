@@ -6,6 +6,7 @@ import pytest
 
 from envprof.analysis import hardware_use
 from envprof.analysis.work import calls, roofs
+from envprof.capture.compat import autograd_graph
 from envprof.finish import cpu_roof
 from envprof.reader.load import load_summary
 from envprof.store.roof import DeviceModel
@@ -167,8 +168,11 @@ def test_fused_attention_on_the_cpu_is_counted(jobs, causal):
     assert jobs.run(TRAINING, script).process["efficiency"]["flops_per_step"] == 3.5 * forward / (1 + causal)
 
 
-def test_after_running_out_of_memory_the_summary_leads_with_what_filled_it(jobs):
-    script = """
+@pytest.mark.parametrize("is_shown", [False, True] if autograd_graph.SHOWS_SAVED_TENSORS else [False])
+def test_after_running_out_of_memory_the_summary_leads_with_what_filled_it(jobs, is_shown):
+    script = f"""
+    from envprof.capture.compat import autograd_graph
+    autograd_graph.SHOWS_SAVED_TENSORS &= {is_shown}
     model = nn.Sequential(nn.Linear(8, 4096), nn.Tanh(), nn.Linear(4096, 1))
     optimizer = Descent(model.parameters())
     train(3)
@@ -178,8 +182,13 @@ def test_after_running_out_of_memory_the_summary_leads_with_what_filled_it(jobs)
     result = jobs.run(TRAINING, script, status=1)
     first, memory = result.summary["findings"][0], result.process["memory_by_kind"]
     assert (first["id"], first["severity"], memory["out_of_memory"]) == ("out-of-memory", "critical", True)
-    assert memory["activations_bytes"] == 2048 * (4096 + 8) * 4
-    assert "! The job ran out of memory, holding activations 33.6 MB" in result.stderr
+    if is_shown:
+        assert memory["activations_bytes"] == 2048 * (4096 + 8) * 4
+        assert "! The job ran out of memory, holding activations 33.6 MB" in result.stderr
+    else:
+        assert memory["activations_bytes"] is None
+        assert first["message"].endswith("and activations, whose size this torch does not show")
+    assert first["advice"].startswith("Use a smaller batch")
 
 
 @pytest.mark.parametrize("profiler", ["pytorch", "legacy"])

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.builds import CPU_BUILD
 from tests.jobs import TRAINING, calls, message_ids
 
 LEGACY = {"profiler": "legacy"}
@@ -112,4 +113,7 @@ def test_it_falls_back_where_torch_lacks_it(jobs):
     """
     process = jobs.run(TRAINING, source, options=False).process
     assert "legacy-unavailable" in message_ids(process)
-    assert calls(process, "aten::addmm") == 6
+    if CPU_BUILD:
+        assert calls(process, "aten::addmm") == 6
+    else:  # Kineto would start the driver
+        assert (process["operators"], process["steps"]["count"]) == (None, 6)
