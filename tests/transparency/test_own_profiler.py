@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.builds import needs_kineto
 from tests.jobs import TRAINING, calls, message_ids
 
 THEIRS = """
@@ -87,10 +88,10 @@ def ask(step):
 """
 
 
+@needs_kineto
 def test_on_another_thread_while_the_main_thread_waits_for_it(both):
-    process = both(
-        TRAINING, THEIRS, ON_A_WAITING_THREAD, "threading.Thread(target=serve).start()\ntrain(8, ask)"
-    ).process
+    script = "threading.Thread(target=serve).start()\ntrain(8, ask)"
+    process = both(TRAINING, THEIRS, ON_A_WAITING_THREAD, script).process
     check_yielded(process, [2, 3])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -78,6 +79,8 @@ class LegacyBackend(OperatorBackend):
         if not self._options.enable_cpu_profiling:  # this profiler cannot be told to leave them out
             trace.events = [event for event in trace.events if event["cat"] != "cpu_op"]
         if trace.events:
-            stamped = {**metadata, "baseTimeNanoseconds": self._started_ns}
+            # Only on Linux is torch's clock the time of day. Our own reading is a little early.
+            base_ns = trace.start_ns if sys.platform == "linux" else self._started_ns
+            stamped = {**metadata, "baseTimeNanoseconds": base_ns}
             legacy_trace.store(capture, trace.events, stamped, limit_bytes)
         return capture

@@ -40,6 +40,7 @@ class Conversion:
         self._allocated_bytes = [0, 0]
         marks = {_name(e): e for events in threads for e in events if e.kind() == "mark"}
         self._start = marks["__start_profile"]
+        self.start_ns = round(self._start.start_us() * 1000)  # on torch's clock
         self._tids = {self._start.thread_id(): native_thread}
         ended: list[tuple[int, float]] = []
         for events in threads:

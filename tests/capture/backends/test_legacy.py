@@ -1,6 +1,9 @@
 """torch's legacy profiler."""
 
 import json
+import sys
+
+import pytest
 
 from tests.builds import CPU_BUILD
 from tests.jobs import TRAINING, calls, message_ids
@@ -32,6 +35,26 @@ def test_operators_shapes_flops_and_memory_equal_torchs_own(jobs):
     inside = [e for e in trace["traceEvents"] if first["ts"] <= e["ts"] <= first["ts"] + first["dur"]]
     assert sum(e["args"]["Bytes"] for e in inside if e["name"] == "[memory]") == 4 * 16 * 4
     assert trace["distributedInfo"]["rank"] == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch's clock is not the time of day")
+def test_events_have_their_time_of_day_even_if_the_profiler_starts_slowly(jobs):
+    source = """
+        from envprof.capture.compat import legacy
+        start = legacy.start
+        legacy.start = lambda **arguments: (time.sleep(0.05), start(**arguments))
+        def during(step):
+            if step == 3:
+                print(time.time_ns())
+                torch.eye(2)
+                print(time.time_ns())
+        train(6, during)
+    """
+    result = jobs.run(TRAINING, source, options=LEGACY)
+    before_ns, after_ns = map(int, result.stdout.split()[:2])
+    trace = result.trace(next(window for window in result.process["windows"] if window["in_tables"]))
+    event = next(event for event in trace["traceEvents"] if event["name"] == "aten::eye")
+    assert before_ns < trace["baseTimeNanoseconds"] + round(event["ts"] * 1000) < after_ns
 
 
 def test_an_operator_whose_flops_torch_cannot_count_gives_the_job_no_warning(jobs):
